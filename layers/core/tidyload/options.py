@@ -31,7 +31,7 @@ def parse_fields(group: type[Any], given: Mapping[str, str]) -> dict[str, Any]:
     """The constructor arguments of `group` that `given` sets."""
     values = {}
     for field in dataclasses.fields(group):
-        name = field.metadata.get("name")
+        name = field.metadata.get("name", "")
         if name in given:
             try:
                 values[field.name] = field.metadata["parse"](given[name])
