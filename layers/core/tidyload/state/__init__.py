@@ -1,0 +1,45 @@
+"""A stream's state, in one DynamoDB table that outlives its stack."""
+
+from functools import cache
+
+from tidyload.errors import TidyloadError
+from tidyload.registry import resource_name
+from tidyload.state.batches import Batches
+from tidyload.state.files import Files
+from tidyload.state.holds import Holds
+from tidyload.state.records import FORMAT, Batch, Content, File, Hold, Intent, Run, Stream, bind
+from tidyload.state.runs import Runs
+
+STREAM_ID = ("stream", "stream")
+
+
+class State:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        table = resource_name(name)
+        file = bind(File, table)
+        self.files = Files(file, bind(Content, table, file))
+        self.batches = Batches(bind(Batch, table, file))
+        self.runs = Runs(bind(Run, table, file))
+        self.holds = Holds(bind(Hold, table, file))
+        self.intents = bind(Intent, table, file)
+        self.streams = bind(Stream, table, file)
+
+    def find_stream(self) -> Stream | None:
+        stream = self.streams.find(*STREAM_ID)
+        if stream and stream.format > FORMAT:
+            raise TidyloadError(
+                f"The state of {self.name} has format {stream.format}, from a later tidyload. Upgrade."
+            )
+        return stream
+
+    def stream(self) -> Stream:
+        """The stream's item as it is now."""
+        if (stream := self.find_stream()) is None:
+            raise TidyloadError(f"The stream {self.name} has not finished deploying.")
+        return stream
+
+
+@cache
+def state_of(name: str) -> State:
+    return State(name)
