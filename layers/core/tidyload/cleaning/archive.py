@@ -1,0 +1,69 @@
+"""Gives a file its place in the archive."""
+
+import posixpath
+from collections.abc import Callable, Iterator
+
+from botocore.exceptions import ClientError
+
+from tidyload import aws, objects
+from tidyload.cleaning.copying import copy
+from tidyload.errors import TidyloadError
+from tidyload.locations import Location
+from tidyload.state.records import File
+
+# A copy carries the hash of the loaded bytes, so a retry knows it, whatever ETag it got.
+MARK = "tidyload-sha256"
+MAX_KEY_BYTES = 1024
+_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2")
+
+
+class CannotMove(TidyloadError):
+    """This file cannot be archived as things stand."""
+
+
+def put_in_archive(
+    source: Location, archive: Location, file: File, should_stop: Callable[[], bool]
+) -> str | None:
+    """The key of the file's copy, which is made if need be. None if the file has left the source."""
+    head = objects.head(source.bucket, file.key, file.etag)
+    for key in _places(archive.prefix + file.key.removeprefix(source.prefix), file.sha256):
+        if len(key.encode()) > MAX_KEY_BYTES:
+            raise CannotMove(
+                f"Its key in the archive would pass S3's limit of {MAX_KEY_BYTES:,} bytes. "
+                "Use a shorter cleanSource.moveDestination."
+            )
+        there = objects.head(archive.bucket, key)
+        if there is None and head is not None:
+            try:
+                copy(source.bucket, file.key, head, key, head["Metadata"] | {MARK: file.sha256}, should_stop)
+            except ClientError as error:
+                if aws.code(error) not in (*objects.ABSENT, *objects.CHANGED):
+                    raise
+                # The source changed, or someone took the place first.
+                head = objects.head(source.bucket, file.key, file.etag)
+                there = objects.head(archive.bucket, key)
+            else:
+                return key
+        if there and (there["Metadata"].get(MARK), there["ContentLength"]) == (file.sha256, file.size):
+            return key
+        if there is None and head is None:
+            return None
+    raise CannotMove("Other objects hold each of its names in the archive. Move them away.")
+
+
+def _places(key: str, sha256: str) -> Iterator[str]:
+    """The file's own path, then the same with a suffix before the extension."""
+    yield key
+    stem, extension = posixpath.splitext(key)
+    if extension.lower() in _COMPRESSED:
+        stem, inner = posixpath.splitext(stem)
+        extension = inner + extension
+    for length in (12, 64):
+        yield f"{stem}-{sha256[:length]}{extension}"
+
+
+def check_writable(archive: Location) -> None:
+    """Raise ClientError unless this role may write to the archive. Leaves no object behind."""
+    bucket, key = archive.bucket, f"{archive.prefix}.tidyload-write-check"
+    upload = aws.s3().create_multipart_upload(Bucket=bucket, Key=key)
+    aws.s3().abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload["UploadId"])

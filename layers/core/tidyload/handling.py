@@ -1,0 +1,50 @@
+"""What every handler shares: its stream, structured logs and metrics."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from aws_lambda_powertools import Logger, Metrics
+from aws_lambda_powertools.metrics import MetricUnit
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from tidyload.state import State, state_of
+
+Event = dict[str, Any]
+Handler = Callable[[Event, LambdaContext], Event]
+
+logger = Logger(service="tidyload")
+metrics = Metrics(namespace="tidyload", service="tidyload")
+
+
+def stream_state() -> State:
+    return state_of(os.environ["STREAM_NAME"])
+
+
+def count(**counts: int) -> None:
+    """Zeros are left out: CloudWatch bills a metric for each hour in which it has data."""
+    for name, value in counts.items():
+        if value:
+            metrics.add_metric(name, MetricUnit.Count, value)
+
+
+def step(handler: Handler) -> Handler:
+    """Log the handler's result, which holds ids and counts but never a row's values."""
+
+    @wraps(handler)
+    def run(event: Event, context: LambdaContext) -> Event:
+        stream = os.environ["STREAM_NAME"]
+        logger.append_keys(stream=stream)
+        metrics.add_dimension("stream", stream)
+        try:
+            result = handler(event, context)
+        finally:
+            if metrics.metric_set:
+                metrics.flush_metrics()
+            metrics.clear_metrics()
+        logger.info("step done", result=result)
+        return result
+
+    wrapped: Handler = logger.inject_lambda_context(run, clear_state=True)
+    return wrapped

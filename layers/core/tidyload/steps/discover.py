@@ -1,0 +1,95 @@
+"""Records the files that events and listings show."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from botocore.exceptions import ClientError
+
+from tidyload import aws, objects
+from tidyload.events import OTHER, RESTORED, Notice
+from tidyload.filters import why_ignored
+from tidyload.settings import Settings
+from tidyload.state import State
+from tidyload.state.files import FileState, file_id, is_absent
+from tidyload.state.records import File, Key, Stream
+
+
+@dataclass(frozen=True)
+class Sighting:
+    key: str
+    etag: str
+    size: int
+    modified: float | None
+    restored: bool = False
+
+    @property
+    def id(self) -> Key:
+        return file_id(self.key, self.etag)
+
+
+def sightings(settings: Settings, notice: Notice) -> list[Sighting]:
+    """The wanted files that the notice stands for."""
+    if notice.kind == OTHER or notice.bucket != settings.source.bucket:
+        return []
+    keys = [key for key in notice.keys if not why_ignored(settings, key)]
+    restored = notice.kind == RESTORED
+    # An event's time is not the object's, so the time filters need S3's word too.
+    timed = settings.modified_after or settings.modified_before
+    if len(notice.keys) > 1 or notice.etag is None or notice.size is None or timed or restored:
+        found = []
+        try:
+            for key in keys:
+                if head := objects.head(notice.bucket, key, notice.etag):
+                    etag, modified = objects.bare(head["ETag"]), head["LastModified"].timestamp()
+                    found.append(Sighting(key, etag, head["ContentLength"], modified, restored))
+        except ClientError as error:
+            if aws.code(error) not in objects.DENIED or notice.etag is None:
+                raise
+        if found or notice.etag is None:
+            return [each for each in found if not why_ignored(settings, each.key, each.modified)]
+    if notice.etag is None or why_ignored(settings, notice.keys[0], notice.time):
+        return []
+    return [Sighting(notice.keys[0], notice.etag, notice.size or 0, notice.time)]
+
+
+def record_notices(state: State, stream: Stream, notices: Iterable[Notice]) -> list[Key]:
+    """Returns the files that now await loading, whether or not this call recorded them."""
+    seen = [each for notice in notices for each in sightings(stream.settings, notice)]
+    waiting = aws.each(lambda each: record(state, stream, each), seen)
+    return [each.id for each, waits in zip(seen, waiting, strict=True) if waits]
+
+
+def record(state: State, stream: Stream, seen: Sighting, first_state: FileState = FileState.PENDING) -> bool:
+    """Record a file that is probably new. True if it now awaits loading."""
+    if state.files.discovered(seen.key, seen.etag, seen.size, seen.modified, first_state):
+        return first_state == FileState.PENDING
+    known = state.files.record.find(*seen.id)
+    # A redelivered event must still wake a run: the first attempt may have died before it did.
+    return known is not None and (known.state == FileState.PENDING or seen_again(state, stream, known, seen))
+
+
+def seen_again(state: State, stream: Stream, known: File, seen: Sighting) -> bool:
+    """Reopen a known file if it has come back, or can be read at last."""
+    if known.state == FileState.SKIPPED_EXISTING:
+        # A multipart upload is dated from its start, so the first listing can take a new file for old.
+        reopen = not is_existing(stream, seen)
+    elif known.state == FileState.SKIPPED_UNREADABLE:
+        reopen = seen.restored
+    else:
+        reopen = is_absent(known) and is_there(stream, seen.key, seen.etag)
+    return reopen and state.files.reopened(known)
+
+
+def is_existing(stream: Stream, seen: Sighting) -> bool:
+    """Whether the file is older than the stream. S3 gives times in whole seconds."""
+    return seen.modified is not None and seen.modified < math.floor(stream.create_time)
+
+
+def is_there(stream: Stream, key: str, etag: str) -> bool:
+    try:
+        return objects.head(stream.settings.source.bucket, key, etag) is not None
+    except ClientError as error:
+        if aws.code(error) in objects.DENIED:
+            return True  # Ingest will say why it cannot be read.
+        raise
