@@ -1,0 +1,23 @@
+"""Reads one slice of a batch into Parquet."""
+
+import os
+
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from tidyload import aws
+from tidyload.handling import Event, step, stream_state
+from tidyload.steps.ingest import clear_scratch, ingest
+
+# Only on Lambda itself is /tmp this process's alone. Emulated workers share theirs.
+if os.environ.get("LAMBDA_TASK_ROOT") == "/var/task":
+    clear_scratch()
+
+
+@step
+def handler(event: Event, context: LambdaContext) -> Event:
+    try:
+        result = ingest(stream_state(), event["batch"], event["slice"])
+    except aws.SERVICE_ERRORS as error:
+        # Returned, not raised, so that commit can tell it from a death that a file may have caused.
+        return {"outage": str(error)[:300]}
+    return {"files": len(result.outcomes) if result else 0}
