@@ -1,0 +1,131 @@
+"""Commands that need no AWS account: demo, try and sandbox."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidyload.errors import SettingsError, TidyloadError
+from tidyload_cli.commands import AsJson, Options, StreamName, option_values
+from tidyload_cli.failures import FAILED
+
+if TYPE_CHECKING:
+    from tidyload_cli.trial import Trial
+
+commands = typer.Typer()
+sandbox = typer.Typer(help="A local AWS that runs the real stack.", no_args_is_help=True)
+commands.add_typer(sandbox, name="sandbox")
+LONGEST_VALUE = 60
+
+
+@commands.command(epilog="Example: tidyload demo")
+def demo(as_json: AsJson = False) -> None:
+    """Show a file's whole life, in a throwaway sandbox."""
+    from tidyload_cli import demo, output
+    from tidyload_cli.sandbox.server import throwaway
+
+    with throwaway():
+        result = demo.demo(stderr=as_json)
+    if as_json:
+        output.show_json(result)
+
+
+@commands.command("try", epilog="Example: tidyload try exports/ --out table/ -o encoding=cp1252")
+def try_(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Leave the Delta table here.")] = None,
+    options: Options = None,
+    as_json: AsJson = False,
+) -> None:
+    """Load local files through the real stack, in a throwaway sandbox. They are never changed."""
+    from tidyload_cli import output
+    from tidyload_cli.trial import trial
+
+    with output.progress("Starting") as report:
+        result = trial(paths, out, option_values(options), report)
+    for each in result.ignored:
+        output.say(f"Ignored {each['path']}: {each['reason']}.")
+    if as_json:
+        extras = {"ignored": result.ignored, "schema": result.schema, "schema_hints": result.schema_hints}
+        output.show_json({"files": result.files, "rows": result.rows, **extras})
+    else:
+        _show_trial(result, out)
+    if result.error or not result.files:
+        raise TidyloadError(result.error or "Every file was ignored.")
+    if any(file["ingestion_state"] != "INGESTED" for file in result.files):
+        raise typer.Exit(FAILED)
+
+
+def _show_trial(result: "Trial", out: Path | None) -> None:
+    from tidyload_cli.output import count, show, show_table
+    from tidyload_cli.trial import SOURCE
+
+    files = [file | {"file": file["path"].removeprefix(SOURCE)} for file in result.files]
+    show_table(["file", "ingestion_state", "rows", "rescued_rows"], files)
+    for file in files:
+        if file["error"]:
+            show(f"{file['file']}: {file['error']}", style="red")
+    if result.schema:
+        show()
+        columns = [
+            {
+                "column": field["name"],
+                "type": field["type"] if isinstance(field["type"], str) else field["type"]["type"],
+            }
+            | {f"row {n}": _cut(row[field["name"]]) for n, row in enumerate(result.first_rows, start=1)}
+            for field in result.schema
+        ]
+        show_table(list(columns[0]), columns)
+    if result.schema_hints:
+        import shlex
+
+        show()
+        show(f"These types fit every value: -o {shlex.quote('schemaHints=' + result.schema_hints)}")
+    show()
+    loaded = sum(file["ingestion_state"] == "INGESTED" for file in files)
+    where = f" The Delta table is in {out}." if out and result.schema else ""
+    show(f"Loaded {count(result.rows, 'row')} from {loaded:,} of {count(len(files), 'file')}.{where}")
+
+
+def _cut(value: object) -> str:
+    text = "null" if value is None else str(value)
+    return text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - 3] + "..."
+
+
+@sandbox.command(epilog="Example: tidyload sandbox start --dir .sandbox")
+def start(
+    directory: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where its state is kept.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="By default the last one, or a free one.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Run a local AWS on loopback until Ctrl-C. `source DIR/env` points any AWS client at it."""
+    from tidyload_cli.sandbox.foreground import serve
+
+    serve(directory, port, as_json=as_json)
+
+
+@sandbox.command(epilog="Example: tidyload sandbox advance orders '31 days'")
+def advance(
+    name: StreamName,
+    interval: Annotated[list[str], typer.Argument(metavar="INTERVAL", help="Such as '8 days'.")],
+    as_json: AsJson = False,
+) -> None:
+    """Make all that has happened to a stream look that much older."""
+    from tidyload.intervals import parse_interval
+    from tidyload_cli import output, streams
+    from tidyload_cli.sandbox.advance import advance
+    from tidyload_cli.sandbox.server import require_sandbox
+
+    text = " ".join(interval)
+    try:
+        span = parse_interval(text)
+    except ValueError as error:
+        raise SettingsError(f"{text!r} is not an interval: {error}.") from None
+    require_sandbox()
+    state, _ = streams.find(name)
+    with output.progress("Advancing"):
+        advance(state, span)
+    if as_json:
+        output.show_json({"stream": name, "seconds": span.total_seconds()})
+    else:
+        output.show(f"All that has happened to {name} now looks {text} older.")

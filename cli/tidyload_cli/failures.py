@@ -1,0 +1,45 @@
+"""Turns an expected failure into one message and an exit status."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tidyload.errors import SettingsError, TidyloadError
+
+FAILED = 1
+WRONG_USAGE = 2
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        from tidyload_cli.output import say
+
+        if (message := _explain(error)) is None:
+            raise
+        say(f"Error: {message}", style="red")
+        sys.exit(WRONG_USAGE if isinstance(error, SettingsError) else FAILED)
+
+
+def _explain(error: BaseException) -> str | None:
+    from botocore import exceptions as boto
+    from deltalake.exceptions import DeltaError
+    from pynamodb.exceptions import PynamoDBException
+
+    if isinstance(error, PynamoDBException) and error.cause:
+        error = error.cause
+    if isinstance(error, boto.NoCredentialsError | boto.NoRegionError):
+        missing = "region" if isinstance(error, boto.NoRegionError) else "credentials"
+        return (
+            f"No AWS {missing} found. Configure them as for the AWS CLI or, for a sandbox, "
+            "run `source DIR/env` after `tidyload sandbox start --dir DIR`."
+        )
+    if isinstance(error, boto.EndpointConnectionError) and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
+        return f"Nothing answers at {endpoint}. For a sandbox, run `tidyload sandbox start --dir DIR`."
+    expected = (
+        TidyloadError | boto.BotoCoreError | boto.ClientError | PynamoDBException | DeltaError | OSError
+    )
+    return str(error) if isinstance(error, expected) else None

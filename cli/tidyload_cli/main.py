@@ -1,0 +1,27 @@
+"""The command's entry point. Commands import their work when they run, so that help is quick."""
+
+import signal
+import sys
+
+import typer
+
+from tidyload_cli.commands import clean, deploy, inspect, local, run
+from tidyload_cli.failures import explained
+
+app = typer.Typer(
+    help="Load files from S3 into a Delta table exactly once, then move or delete them.",
+    epilog="Start with: tidyload demo",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (local, deploy, run, clean, inspect):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    # Both unwind the stack as Ctrl-C does, so that a sandbox is shut down.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    with explained():
+        app()

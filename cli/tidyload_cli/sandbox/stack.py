@@ -1,0 +1,99 @@
+"""Deploys template.yaml to the sandbox. Its workers use this environment's libraries, so nothing is built."""
+
+import hashlib
+import io
+import json
+import time
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from botocore.exceptions import ClientError
+from samtranslator.yaml_helper import yaml_parse  # type: ignore[import-untyped]
+
+from tidyload import aws
+from tidyload.errors import TidyloadError
+from tidyload.registry import resource_name
+from tidyload.settings import Settings
+from tidyload_cli import application
+from tidyload_cli.deployment import find_stack, stack_parameters
+
+ARTIFACTS = "tidyload-sandbox-artifacts"
+
+
+def deploy(name: str, settings: Settings, parameters: Mapping[str, str] | None = None) -> None:
+    for bucket in {ARTIFACTS, settings.source.bucket, settings.table.bucket}:
+        create_bucket(bucket)
+    stack, cloudformation = find_stack(name), aws.cloudformation()
+    if stack and stack["StackStatus"] == "ROLLBACK_COMPLETE":
+        delete(name)
+        stack = None
+    values = stack_parameters(name, settings, stack) | dict(parameters or {})
+    request: dict[str, Any] = {
+        "StackName": resource_name(name),
+        "TemplateBody": json.dumps(_packaged_template()),
+        "Parameters": [{"ParameterKey": key, "ParameterValue": value} for key, value in values.items()],
+        "Capabilities": ["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
+    }
+    try:
+        cloudformation.update_stack(**request) if stack else cloudformation.create_stack(**request)
+    except ClientError as error:
+        if "No updates are to be performed" in str(error):
+            return
+        raise
+    if _settled(name) not in ("CREATE_COMPLETE", "UPDATE_COMPLETE"):
+        events = cloudformation.describe_stack_events(StackName=resource_name(name))["StackEvents"]
+        reasons = (each.get("ResourceStatusReason") for each in events if "FAILED" in each["ResourceStatus"])
+        raise TidyloadError(f"The deployment failed and was rolled back: {next(reasons, 'no reason given')}")
+
+
+def delete(name: str) -> None:
+    aws.cloudformation().delete_stack(StackName=resource_name(name))
+    _settled(name)
+
+
+def create_bucket(bucket: str) -> None:
+    try:
+        aws.s3().head_bucket(Bucket=bucket)
+    except ClientError:
+        aws.s3().create_bucket(Bucket=bucket)
+
+
+def _settled(name: str) -> str | None:
+    while (stack := find_stack(name)) and stack["StackStatus"].endswith("IN_PROGRESS"):
+        time.sleep(0.1)
+    return stack["StackStatus"] if stack else None
+
+
+def _packaged_template() -> dict[str, Any]:
+    """The template with its local paths uploaded, as `sam package` leaves it."""
+    template: dict[str, Any] = yaml_parse(application.TEMPLATE.read_text())
+    for resource in template["Resources"].values():
+        properties = resource.get("Properties", {})
+        if path := properties.get("CodeUri"):
+            properties["CodeUri"] = _upload(_zipped(application.ROOT / path, ""))
+        if path := properties.get("ContentUri"):
+            library = application.LIBRARY if path == "layers/core" else None
+            properties["ContentUri"] = _upload(_zipped(library, "python/tidyload/"))
+        if path := properties.get("DefinitionUri"):
+            properties["DefinitionUri"] = _upload((application.ROOT / path).read_bytes())
+    return template
+
+
+def _zipped(folder: Path | None, prefix: str) -> bytes:
+    """The same files always give the same bytes, so an update replaces only what changed."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        if folder:
+            for path in sorted(folder.rglob("*")):
+                if path.is_file() and "__pycache__" not in path.parts:
+                    name = prefix + path.relative_to(folder).as_posix()
+                    archive.writestr(zipfile.ZipInfo(name), path.read_bytes())
+    return buffer.getvalue()
+
+
+def _upload(content: bytes) -> str:
+    key = hashlib.sha256(content).hexdigest()
+    aws.s3().put_object(Bucket=ARTIFACTS, Key=key, Body=content)
+    return f"s3://{ARTIFACTS}/{key}"

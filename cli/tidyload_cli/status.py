@@ -1,0 +1,141 @@
+"""A stream's health, from reads whose number does not grow with its history."""
+
+import time
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from tidyload import aws, registry
+from tidyload.cleaning import peers
+from tidyload.cleaning.candidates import why_not_cleaning
+from tidyload.file_rows import iso
+from tidyload.state import State, lease
+from tidyload.state.files import LOADED, PENDING, SKIPPED, STUCK, FileState
+from tidyload.state.records import Key, Stream
+from tidyload_cli.output import count
+from tidyload_cli.runs import COUNTS
+
+MAX_COUNT = 10_000  # a count stops here, so a status is as quick on a large backlog
+EXAMPLES = 3
+QUARANTINED = (FileState.SKIPPED_CORRUPTED, FileState.SKIPPED_UNREADABLE, FileState.SKIPPED_OVERWRITTEN)
+Status = dict[str, Any]
+
+
+def status(state: State, stream: Stream) -> Status:
+    files, settings = state.files, stream.settings
+    queues = {name: _some(files.queued(name)) for name in (PENDING, STUCK, *SKIPPED)}
+    quarantined = [each for name in QUARANTINED for each in queues[name]]
+    oldest = next(files.confirmed(PENDING, queues[PENDING][:EXAMPLES]), None)
+    last_due = state.batches.last_due(stream, stream.epoch + 1, time.time())
+    cleans = settings.clean_source != "OFF"
+    deployed = next((each for each in registry.streams() if each.name == stream.name), None)
+    return {
+        "stream": stream.name,
+        "source": stream.source,
+        "table": stream.table,
+        "deployed": deployed is not None,
+        "options": stream.options,
+        "files_ingested": stream.files_loaded,
+        "rows": stream.rows,
+        "rescued_rows": stream.rescued_rows,
+        "pending": len(queues[PENDING]),
+        "oldest_pending": iso(oldest.discovery_time) if oldest else None,
+        "pending_error": oldest.error if oldest else None,
+        "dead_letters": _depth(deployed.dead_letter_url) if deployed else None,
+        "last_run": _last_run(state, stream),
+        "skipped": {name.value: len(queues[name]) for name in SKIPPED},
+        "quarantined": len(quarantined),
+        "quarantined_examples": _examples(state, stream, quarantined),
+        "cleaning": {
+            "mode": settings.clean_source,
+            "retention": stream.options.get("cleanSource.retentionDuration", "30 days"),
+            "destination": settings.archive.uri if settings.archive else None,
+            "due": len(_some(files.queued(LOADED, last_due))) if cleans and last_due else 0,
+            "stuck": len(queues[STUCK]),
+            "stuck_examples": _examples(state, stream, queues[STUCK]),
+            "paused": bool(stream.paused or stream.table_trouble),
+            "blocked": _blocked(stream) if cleans or stream.table_trouble or stream.paused else None,
+        },
+        "counts_stop_at": MAX_COUNT,
+    }
+
+
+def describe(status: Status) -> list[tuple[str, str]]:
+    """The status as labelled lines."""
+    cleaning, run = status["cleaning"], status["last_run"]
+    lines = [("Stream", f"{status['stream']}: {status['source']} -> {status['table']}")]
+    if not status["deployed"]:
+        lines.append(("", "Its stack is gone. `tidyload deploy` brings it back, with this state."))
+    loaded = f"{count(status['files_ingested'], 'file')}, {count(status['rows'], 'row')}"
+    rescued = f", {status['rescued_rows']:,} with _rescued_data" if status["rescued_rows"] else ""
+    lines.append(("Loaded", loaded + rescued))
+    since = f", since {_short(status['oldest_pending'])}" if status["oldest_pending"] else ""
+    lines += [("Backlog", _files(status["pending"]) + since), ("", status["pending_error"])]
+    if status["dead_letters"]:
+        lines.append(("Dead letters", f"{count(status['dead_letters'], 'event')} could not be recorded"))
+    if run:
+        did = f"{count(run['files_ingested'], 'file')} loaded, {run['files_cleaned']:,} cleaned"
+        lines.append(("Last run", f"{run['status']}, started {_short(run['start_time'])}: {did}"))
+        lines += [("", run["error"]), ("", run["clean_error"] != cleaning["blocked"] and run["clean_error"])]
+    else:
+        lines.append(("Last run", "none yet"))
+    lines.append(("Quarantine", _files(status["quarantined"])))
+    lines += [("", f"{each['path']}: {each['error']}") for each in status["quarantined_examples"]]
+    others = [f"{n:,} {name}" for name, n in status["skipped"].items() if n and name not in QUARANTINED]
+    lines.append(("Also skipped", ", ".join(others)))
+    if cleaning["mode"] == "OFF":
+        lines.append(("Cleaning", "OFF"))
+    else:
+        to = f" to {cleaning['destination']}" if cleaning["mode"] == "MOVE" else ""
+        due = _files(cleaning["due"])
+        lines.append(("Cleaning", f"{cleaning['mode']}{to} after {cleaning['retention']}: {due} due"))
+    lines.append(("Blocked", cleaning["blocked"]))
+    if cleaning["stuck"]:
+        lines.append(("Not cleaned", f"{_files(cleaning['stuck'])}, to be tried again"))
+        lines += [("", f"{each['path']}: {each['error']}") for each in cleaning["stuck_examples"]]
+    return [(label, text) for label, text in lines if text]
+
+
+def _some(ids: Iterable[Key]) -> list[Key]:
+    return list(islice(ids, MAX_COUNT))
+
+
+def _files(number: int) -> str:
+    return f"{MAX_COUNT:,} files or more" if number >= MAX_COUNT else count(number, "file")
+
+
+def _short(time: str) -> str:
+    return f"{time[:19].replace('T', ' ')} UTC"
+
+
+def _examples(state: State, stream: Stream, ids: list[Key]) -> list[dict[str, str]]:
+    found = state.files.record.find_all(ids[-EXAMPLES:]).values()
+    return [{"path": stream.settings.source.uri_of(file.key), "error": file.error} for file in found]
+
+
+def _depth(queue_url: str) -> int:
+    reply = aws.sqs().get_queue_attributes(QueueUrl=queue_url, AttributeNames=["ApproximateNumberOfMessages"])
+    return int(reply["Attributes"]["ApproximateNumberOfMessages"])
+
+
+def _blocked(stream: Stream) -> str | None:
+    if reason := why_not_cleaning(stream):
+        return reason
+    try:
+        peers.overlapping(stream)
+    except peers.CannotClean as error:
+        return str(error)
+    return None
+
+
+def _last_run(state: State, stream: Stream) -> dict[str, Any] | None:
+    if not stream.last_run or (run := state.runs.find(stream.last_run)) is None:
+        return None
+    ended_unseen = run.status == "RUNNING" and not lease.is_running(stream.holder)
+    return {
+        "run_id": stream.last_run,
+        "status": "ABORTED" if ended_unseen else run.status,
+        "start_time": iso(run.start_time),
+        "end_time": iso(run.end_time),
+        **{name: getattr(run, name) for name in (*COUNTS, "error", "clean_error")},
+    }

@@ -1,0 +1,145 @@
+"""`tidyload try`: local files through the real stack, in a throwaway sandbox."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tidyload.errors import SettingsError
+from tidyload.filters import why_ignored
+from tidyload.settings import Settings, documented_names, parse_settings
+
+STREAM = "try"
+SOURCE = "s3://try/in/"
+TABLE = "s3://try/table/"
+FIRST_ROWS = 5
+# These act on the pipeline's timing or on the source, and a trial has neither.
+_FIXED = {"trigger": "manual", "runDeadline": "1 day", "includeExistingFiles": "true", "cleanSource": "OFF"}
+
+
+@dataclass
+class Trial:
+    files: list[dict[str, Any]]
+    ignored: list[dict[str, str]]
+    error: str | None
+    schema: list[dict[str, Any]] = field(default_factory=list)
+    first_rows: list[dict[str, Any]] = field(default_factory=list)
+    schema_hints: str = ""
+
+    @property
+    def rows(self) -> int:
+        return sum(file["rows"] or 0 for file in self.files)
+
+
+def trial(
+    paths: list[Path], out: Path | None, options: Mapping[str, str], report: Callable[[str], None]
+) -> Trial:
+    from tidyload_cli.sandbox.server import throwaway
+
+    named = {name: value for name, value in documented_names(options).items() if "cleanSource" not in name}
+    settings = parse_settings(SOURCE, TABLE, named | _FIXED)
+    wanted, ignored = _choose(settings, local_files(paths))
+    if out:
+        _check_out(out)
+    report("Starting a sandbox")
+    with throwaway():
+        return _load(wanted, ignored, named, out, report)
+
+
+def local_files(paths: list[Path]) -> dict[str, Path]:
+    """Each file by its path below the source: its own name, or its path below the folder that was named."""
+    found: dict[Path, str] = {}
+    for path in paths:
+        if path.is_dir():
+            for file in _walk(path):
+                found.setdefault(file.absolute(), file.relative_to(path).as_posix())
+        elif path.is_file():
+            found.setdefault(path.absolute(), path.name)
+        else:
+            raise SettingsError(f"{path} is not a file or a folder.")
+    if not found:
+        raise SettingsError("There are no files there.")
+    if len(set(found.values())) < len(found):  # Two have one name, so each keeps enough of its path.
+        root = Path(os.path.commonpath([path.resolve() for path in found]))
+        found = {path: path.resolve().relative_to(root).as_posix() for path in found}
+    # A key must be UTF-8, which a file's name need not be.
+    return {os.fsencode(name).decode(errors="backslashreplace"): path for path, name in found.items()}
+
+
+def _walk(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    walked = os.walk(folder, onerror=refuse, followlinks=True)
+    return sorted(path for root, _, names in walked for name in names if (path := Path(root, name)).is_file())
+
+
+def _choose(settings: Settings, files: dict[str, Path]) -> tuple[dict[str, Path], list[dict[str, str]]]:
+    wanted, ignored = {}, []
+    for name, path in files.items():
+        key = settings.source.prefix + name
+        if rule := why_ignored(settings, key, path.stat().st_mtime):
+            ignored.append({"path": settings.source.uri_of(key), "reason": rule})
+        else:
+            wanted[key] = path
+    return wanted, ignored
+
+
+def _check_out(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise SettingsError(f"--out {out} is not empty. Remove it, or name a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+
+
+def _load(
+    wanted: dict[str, Path],
+    ignored: list[dict[str, str]],
+    options: dict[str, str],
+    out: Path | None,
+    report: Callable[[str], None],
+) -> Trial:
+    from tidyload import aws, table
+    from tidyload.file_rows import file_rows
+    from tidyload.reading.hints import suggest_hints
+    from tidyload.state import state_of
+    from tidyload_cli import deployment, runs, sql
+    from tidyload_cli.sandbox import stack
+
+    # The time filters have been applied to the local files, whose copies are all dated now.
+    settings = parse_settings(SOURCE, TABLE, options | _FIXED | {"modifiedAfter": "", "modifiedBefore": ""})
+    bucket = settings.source.bucket
+    report("Uploading")
+    stack.create_bucket(bucket)
+    aws.each(lambda key: aws.s3().upload_file(str(wanted[key]), bucket, key), wanted)
+    report("Deploying the stack")
+    stack.deploy(STREAM, settings)
+    state = state_of(STREAM)
+    if not deployment.await_listing(state):
+        runs.backfill(STREAM, report)
+    run = runs.run(state, report)
+
+    files = sorted(file_rows(state, state.stream(), state.files.scan()), key=lambda row: row["path"])
+    result = Trial(files, ignored, run["error"])
+    if loaded := table.open_table(settings.table):
+        result.schema = table.fields(loaded)
+        result.first_rows = sql.rows(loaded, f"SELECT * FROM data LIMIT {FIRST_ROWS}")
+        names = [column["name"] for column in table.data_columns(loaded)]
+        result.schema_hints = suggest_hints(
+            batch.select(names) for batch in sql.query(loaded, "SELECT * FROM data")
+        )
+        if out:
+            _copy_table(settings, loaded.file_uris(), out)
+    return result
+
+
+def _copy_table(settings: Settings, data_files: list[str], out: Path) -> None:
+    from tidyload import aws
+
+    bucket, prefix = settings.table.bucket, settings.table.prefix
+    pages = aws.s3().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{prefix}_delta_log/")
+    keys = [each["Key"] for page in pages for each in page["Contents"]]
+    for key in [uri.removeprefix(f"s3://{bucket}/") for uri in data_files] + keys:
+        target = out / key.removeprefix(prefix)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        aws.s3().download_file(bucket, key, str(target))
