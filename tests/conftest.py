@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tidyload_cli.sandbox.server import free_port, isolated_env
+
+# Before anything makes a client: dummy credentials and a loopback endpoint, so no test can reach AWS.
+MOTO_PORT = free_port()
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(isolated_env(MOTO_PORT), MOTO_PORT=str(MOTO_PORT), POWERTOOLS_LOG_LEVEL="CRITICAL")
+os.environ["POWERTOOLS_METRICS_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def moto():
+    from tests.support import emulator
+
+    with emulator.serving(MOTO_PORT):
+        yield emulator
+
+
+@pytest.fixture
+def world(moto):
+    """A stream on moto, with cleaning off and runs started by hand."""
+    from tests.support.world import World
+
+    moto.reset()
+    return World()
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory):
+    """A running `tidyload sandbox start`, shared by the end-to-end tests."""
+    from tests.support.sandbox import Sandbox
+
+    with Sandbox(tmp_path_factory.mktemp("sandbox")) as running:
+        yield running
+
+
+@pytest.fixture
+def public_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public test data is not in ../shared/data")
+    return folder

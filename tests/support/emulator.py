@@ -1,0 +1,104 @@
+"""moto, in this process, with a hook around every request that boto3 and PynamoDB make.
+
+deltalake has an S3 client of its own, so moto also listens on loopback. Both reach one backend.
+"""
+
+import logging
+import threading
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from unittest.mock import patch
+
+from botocore.client import BaseClient
+from botocore.exceptions import ClientError
+from moto.core.model_instances import reset_model_data
+from moto.moto_api._internal.models import moto_api_backend
+from moto.server import ThreadedMotoServer
+
+from tests.support import s3_contracts
+
+_hooks = []
+_serial = threading.RLock()  # moto checks a condition and writes in two steps, where AWS takes one
+
+
+def refusal(code, operation="Request", status=400):
+    reply = {"Error": {"Code": code, "Message": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    return ClientError(reply, operation)
+
+
+@contextmanager
+def hook(function):
+    """Pass each request to `function(operation, params, send)`, which returns the reply or raises."""
+    _hooks.append(function)
+    try:
+        yield
+    finally:
+        _hooks.remove(function)
+
+
+def failing(operation, code, when=lambda params: True):
+    def refuse(name, params, send):
+        if name == operation and when(params):
+            raise refusal(code, operation)
+        return send()
+
+    return hook(refuse)
+
+
+def before(operation, action, when=lambda params: True):
+    """Do something once, just before the first such request."""
+    todo = [action]
+
+    def intercept(name, params, send):
+        if name == operation and when(params) and todo:
+            todo.pop()()
+        return send()
+
+    return hook(intercept)
+
+
+@contextmanager
+def recording():
+    requests = []
+
+    def record(name, params, send):
+        requests.append((name, params))
+        return send()
+
+    with hook(record):
+        yield requests
+
+
+def reset():
+    moto_api_backend.reset()
+    reset_model_data()
+    s3_contracts.reset()
+
+
+@contextmanager
+def serving(port):
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    original = BaseClient._make_api_call
+
+    def call(client, operation, params):
+        def raw(name, values):
+            return original(client, name, values)
+
+        def send():
+            if not client.meta.endpoint_url.endswith(f":{port}") or operation == "Invoke":
+                return raw(operation, params)
+            with _serial:
+                if client.meta.service_model.service_name == "s3":
+                    return s3_contracts.enforce(raw, operation, params)
+                return raw(operation, params)
+
+        for function in list(_hooks):
+            send = partial(function, operation, params, send)
+        return send()
+
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    server.start()
+    with ExitStack() as stack:
+        stack.callback(server.stop)
+        stack.enter_context(patch.object(BaseClient, "_make_api_call", call))
+        yield

@@ -1,0 +1,240 @@
+"""One stream on moto, whose real handlers a test calls one at a time."""
+
+import importlib
+import json
+import os
+import uuid
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+from botocore.exceptions import ClientError
+from samtranslator.yaml_helper import yaml_parse
+
+from tidyload import activation, aws, registry, table
+from tidyload.file_rows import file_rows
+from tidyload.intervals import parse_interval
+from tidyload.settings import documented_names, parse_settings
+from tidyload.state import state_of
+from tidyload_cli import application, runs, sql
+from tidyload_cli.sandbox.advance import advance
+from tidyload_cli.status import status
+
+BUCKET = "lake"
+ROLE = "arn:aws:iam::123456789012:role/any"
+STATE_TABLE = yaml_parse(application.TEMPLATE.read_text())["Resources"]["StateTable"]["Properties"]
+MOVE = {
+    "cleanSource": "MOVE",
+    "cleanSource.moveDestination": f"s3://{BUCKET}/archive/",
+    "cleanSource.retentionDuration": "0 seconds",
+}
+DELETE = {"cleanSource": "DELETE"}
+
+
+def context(seconds=900):
+    return SimpleNamespace(
+        function_name="test",
+        memory_limit_in_mb=1024,
+        invoked_function_arn="arn",
+        aws_request_id="request",
+        get_remaining_time_in_millis=lambda: seconds * 1000,
+    )
+
+
+def created(key, etag, size=1, bucket=BUCKET):
+    """An EventBridge event, as the stack's rule delivers it."""
+    return {
+        "detail-type": "Object Created",
+        "source": "aws.s3",
+        "time": datetime.now(UTC).isoformat(),
+        "detail": {"bucket": {"name": bucket}, "object": {"key": key, "etag": etag.strip('"'), "size": size}},
+    }
+
+
+class World:
+    def __init__(self, name="orders", source="in/", table="table/", options=None):
+        self.name, self.prefix = name, source
+        self.source, self.table = f"s3://{BUCKET}/{source}", f"s3://{BUCKET}/{table}"
+        self.s3, self.state = aws.s3(), state_of(name)
+        self.options = {"trigger": "manual"}
+        self.s3.create_bucket(Bucket=BUCKET)
+        self.create_state()
+        # moto leaves an execution running until it is stopped, which lets a test play the workflow.
+        self.workflow = aws.sfn().create_state_machine(
+            name=registry.resource_name(name), definition="{}", roleArn=ROLE
+        )["stateMachineArn"]
+        self.queue = aws.sqs().create_queue(QueueName=name)["QueueUrl"]
+        self.dead_letters = aws.sqs().create_queue(QueueName=f"{name}-dead")["QueueUrl"]
+        self.configure(options or {})
+
+    def create_state(self):
+        shape = ("AttributeDefinitions", "KeySchema", "GlobalSecondaryIndexes", "BillingMode")
+        properties = json.loads(json.dumps({name: STATE_TABLE[name] for name in shape}))
+        aws.client("dynamodb").create_table(TableName=registry.resource_name(self.name), **properties)
+
+    def configure(self, *changes, **more):
+        for change in (*changes, more):
+            self.options |= documented_names(change)
+        settings = self.settings = parse_settings(self.source, self.table, self.options)
+        entry = {"format": 1, "name": self.name, "source": self.source, "table": self.table}
+        entry |= {"cleanSource": settings.clean_source, "archive": settings.archive and settings.archive.uri}
+        entry |= {"queue": self.queue, "deadLetters": self.dead_letters}
+        aws.ssm().put_parameter(
+            Name=f"{registry.PATH}/{self.name}", Value=json.dumps(entry), Type="String", Overwrite=True
+        )
+        activation.activate(self.state, settings, self.workflow)
+        return self
+
+    def call(self, function, event, seconds=900):
+        os.environ["STREAM_NAME"] = self.name
+        handler = importlib.import_module(f"functions.{function}.app").handler
+        return json.loads(json.dumps(handler(json.loads(json.dumps(event)), context(seconds))))
+
+    # What users do
+
+    def put(self, path, body="id\n1\n", **extra):
+        """Upload, and return the event without delivering it."""
+        key = self.prefix + path
+        reply = self.s3.put_object(Bucket=BUCKET, Key=key, Body=body, **extra)
+        return created(key, reply["ETag"], len(body))
+
+    def upload(self, path, body="id\n1\n", **extra):
+        event = self.put(path, body, **extra)
+        self.call("discover", event)
+        return event
+
+    def remove(self, path):
+        self.s3.delete_object(Bucket=BUCKET, Key=self.prefix + path)
+
+    def backfill(self):
+        return self.call("discover", {"action": "list", "driven": True})
+
+    def advance(self, interval):
+        advance(self.state, parse_interval(interval))
+
+    def start(self, **request):
+        return Run(self, request)
+
+    def run(self, **request):
+        return self.start(**request).complete()
+
+    def run_with_batch(self):
+        self.upload(f"filler-{uuid.uuid4().hex[:8]}.csv", "")
+        return self.run()
+
+    def load(self, files):
+        """Load the files and give them a commit_time, so that the next run may clean them."""
+        for path, body in files.items():
+            self.upload(path, body)
+        self.run()
+        self.run()
+
+    # What users see
+
+    def files(self):
+        rows = file_rows(self.state, self.state.stream(), self.state.files.scan())
+        return sorted(rows, key=lambda row: (row["path"], row["discovery_time"]))
+
+    def versions(self, path):
+        return [row for row in self.files() if row["path"] == self.source + path]
+
+    def file(self, path):
+        (row,) = self.versions(path)
+        return row
+
+    def status(self):
+        return status(self.state, self.state.stream())
+
+    def delta(self):
+        return table.open_table(self.settings.table)
+
+    def query(self, statement):
+        delta = self.delta()
+        return sql.rows(delta, statement) if delta else []
+
+    def column(self, name="id"):
+        return sorted(row[name] for row in self.query("SELECT * FROM data"))
+
+    def keys(self, prefix):
+        pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix)
+        return [each["Key"].removeprefix(prefix) for page in pages for each in page.get("Contents", [])]
+
+    def in_source(self):
+        return [key for key in self.keys(self.prefix) if not key.startswith("filler-")]
+
+    def archived(self):
+        return [key for key in self.keys("archive/") if not key.startswith("filler-")]
+
+    def body(self, key):
+        try:
+            return self.s3.get_object(Bucket=BUCKET, Key=key)["Body"].read()
+        except ClientError:
+            return None
+
+    def woken(self):
+        """The runs that the stream has started by itself."""
+        found = aws.sfn().list_executions(stateMachineArn=self.workflow)["executions"]
+        return [each["name"] for each in found if each["name"].startswith("run-")]
+
+
+class Run:
+    """An execution, with a method for each of the workflow's tasks."""
+
+    def __init__(self, world, request):
+        self.world, self.request, self.id = world, request, f"test-{uuid.uuid4().hex}"
+        self.execution = aws.sfn().start_execution(stateMachineArn=world.workflow, name=self.id)[
+            "executionArn"
+        ]
+        self.lease = self.load = self.cleaning = self.committed = None
+        self.reports = []
+
+    def begin(self):
+        event = {"action": "begin", "execution": self.execution, "request": self.request}
+        begun = self.world.call("orchestrator", event)
+        self.lease, self.load, self.cleaning = begun["lease"], begun["load"], begun["cleaning"]
+        return self
+
+    def ingest(self):
+        events = [{"batch": self.load["batch"], "slice": index} for index in self.load["slices"]]
+        self.reports = [self.world.call("ingest", event) for event in events]
+        return self
+
+    def commit(self):
+        event = {"lease": self.lease, "batch": self.load["batch"], "reports": self.reports}
+        self.committed = self.world.call("commit", event)
+        return self
+
+    def plan(self):
+        event = {"action": "plan", "lease": self.lease, "load": self.load, "committed": self.committed}
+        self.load = self.world.call("orchestrator", event)
+        return self
+
+    def load_all(self):
+        while self.load["next"] == "batch":
+            self.ingest().commit().plan()
+        return self
+
+    def clean(self, seconds=900):
+        while self.cleaning["more"]:
+            self.cleaning = self.world.call(
+                "clean", {"lease": self.lease, "cleaning": self.cleaning}, seconds
+            )
+        return self
+
+    def finish(self):
+        branches = [{"load": self.load}, {}]
+        self.world.call(
+            "orchestrator", {"action": "finish", "execution": self.execution, "branches": branches}
+        )
+        return self.stop()
+
+    def stop(self):
+        aws.sfn().stop_execution(executionArn=self.execution)
+        return self
+
+    def complete(self):
+        return self.begin().load_all().clean().finish()
+
+    @property
+    def record(self):
+        run = self.world.state.runs.find(self.id)
+        return {name: getattr(run, name) for name in ("status", "error", "clean_error", *runs.COUNTS)}
