@@ -1,0 +1,79 @@
+"""Small operations on Arrow arrays. A mask of None marks no row."""
+
+from functools import reduce
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Mask: TypeAlias = pa.BooleanArray | None
+
+# Arrow converts a Python value anew at each call, which costs more than the call does on a small file.
+FALSE = pa.scalar(False)
+ZERO = pa.scalar(0, pa.int32())
+NO_TEXT = pa.scalar(None, pa.string())
+
+
+def all_null(values: pa.Array) -> bool:
+    return bool(values.null_count == len(values))
+
+
+def marked(mask: pa.Array) -> Mask:
+    """`mask` without nulls, or None if it marks no row."""
+    if not mask.true_count:
+        return None
+    return pc.coalesce(mask, FALSE) if mask.null_count else mask
+
+
+def either(*masks: Mask) -> Mask:
+    present = [mask for mask in masks if mask is not None]
+    return reduce(pc.or_, present) if present else None
+
+
+def only(values: pa.Array, mask: pa.Array) -> pa.Array:
+    """`values`, with null wherever `mask` is not true."""
+    if mask.true_count == len(values) - values.null_count and mask.null_count == values.null_count:
+        return values
+    if values.offset == 0 and pa.types.is_string(values.type):
+        # A new validity bitmap spares a copy of the text.
+        valid = pc.and_kleene(pc.coalesce(mask, FALSE), values.is_valid())
+        return pa.Array.from_buffers(values.type, len(values), [valid.buffers()[1], *values.buffers()[1:]])
+    return pc.if_else(mask, values, pa.scalar(None, values.type))
+
+
+def without(values: pa.Array, mask: Mask) -> pa.Array:
+    return values if mask is None else only(values, pc.invert(mask))
+
+
+def lost(values: pa.Array, result: pa.Array) -> Mask:
+    """The rows that have a value but no result."""
+    if result.null_count == values.null_count:
+        return None
+    return marked(pc.and_(values.is_valid(), result.is_null()))
+
+
+def spread(values: pa.Array, mask: pa.Array) -> pa.Array:
+    """The opposite of a filter: `values` at the rows of `mask`, and null elsewhere."""
+    return pc.replace_with_mask(pa.nulls(len(mask), values.type), mask, values)
+
+
+def offsets(lengths: pa.Array) -> pa.Array:
+    """The offsets of lists with these lengths."""
+    ends = pc.cumulative_sum(pc.coalesce(lengths.cast(pa.int32()), ZERO))
+    return pa.concat_arrays([pa.repeat(ZERO, 1), ends])
+
+
+def single(values: pa.ChunkedArray) -> pa.Array:
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def contains(data: bytes, pattern: str) -> bool:
+    """Whether RE2, which is several times faster than `re`, finds `pattern` in `data`."""
+    ends = pa.array([0, len(data)], pa.int32()).buffers()[1]
+    block = pa.Array.from_buffers(pa.binary(), 1, [None, ends, pa.py_buffer(data)])
+    return bool(pc.match_substring_regex(block, pattern).true_count)
+
+
+def blank(texts: pa.Array) -> pa.Array:
+    """True for empty text and for spaces, null for null."""
+    return pc.or_(pc.equal(pc.binary_length(texts), ZERO), pc.utf8_is_space(texts))

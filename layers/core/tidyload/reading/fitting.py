@@ -1,0 +1,319 @@
+"""Fits a column's values to its type, at every level, and adds the nested fields that are new."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from tidyload import ddl
+from tidyload.column_names import folded, match, new_names, trimmed
+from tidyload.columns import (
+    INFERRED,
+    MAX_TYPE_DEPTH,
+    DeltaType,
+    Field,
+    new_field,
+    shape,
+    source_name,
+    struct_of,
+)
+from tidyload.errors import FileFault
+from tidyload.reading import arrays, json_values, limits, text_values, typed_values
+from tidyload.reading.arrays import Mask
+from tidyload.reading.arrow_types import arrow_type, delta_type, is_list, list_type
+from tidyload.reading.batch import Column, Form
+from tidyload.reading.inference import Guess, mark_inferred
+from tidyload.reading.text_values import Style
+
+Path = tuple[str | None, ...]
+"""The names from a column down to a nested field. None stands for the items of an array or a map."""
+
+
+class Fitted(NamedTuple):
+    values: pa.Array
+    misfits: Mask  # the rows whose value is not wholly in `values`
+    type: DeltaType
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path = ()
+    declared: DeltaType | None = None  # what `schema` or `schemaHints` say of this place
+    inferred: bool = False
+
+    def inside(self, part: str) -> "Place":
+        return Place((*self.path, None), self.declared and self.declared[part], self.inferred)
+
+
+class Fitter:
+    """Lives for one file."""
+
+    def __init__(self, style: Style, evolution: str, survey: Callable[[], Guess] | None) -> None:
+        self._style, self._evolution, self._survey = style, evolution, survey
+        self.spellings: dict[Path, str] = {}  # how this file spells each field that it has had
+
+    def assign(
+        self,
+        columns: list[Column],
+        form: Form,
+        fields: list[Field],
+        place: Place,
+        reserved: tuple[str, ...] = (),
+    ) -> list[tuple[Column, int | None]]:
+        """Give each column its position in `fields`, which grows by the new ones. None means: rescue it."""
+        if form in (Form.JSON, Form.XML):
+            columns = _join_spellings(columns, fields)
+        positions = match([name for name, _ in columns], fields)
+        if new := [index for index, position in enumerate(positions) if position is None]:
+            declared = declared_fields(place)
+            names = new_names(
+                [columns[index][0] for index in new], [*reserved, *(field["name"] for field in fields)]
+            )
+            for index, name in zip(new, names, strict=True):
+                if field := self._new_field(name, columns[index], form, place, declared.get(folded(name))):
+                    positions[index] = len(fields)
+                    fields.append(field)
+            limits.check_columns(len(fields))
+        return list(zip(columns, positions, strict=True))
+
+    def _new_field(
+        self, name: str, column: Column, form: Form, place: Place, declared: Field | None
+    ) -> Field | None:
+        source, values = column
+        if declared:
+            respelled = name != trimmed(source)
+            return new_field(declared["name"], declared["type"], trimmed(source)) if respelled else declared
+        if self._evolution == "failOnNewColumns":
+            path = ".".join(part for part in (*place.path, name) if part)
+            raise FileFault(
+                f"The file has the new column {path}, and schemaEvolutionMode is failOnNewColumns. "
+                "Add the column to schemaHints, or change the mode, then retry the file."
+            )
+        if self._evolution != "addNewColumns":
+            return None
+        if form is Form.TYPED:
+            # A column with no type has no values either, so a later file may choose.
+            untyped = types.is_null(values.type)
+            return (
+                None
+                if untyped
+                else new_field(name, delta_type(values.type, len(place.path)), trimmed(source))
+            )
+        if not self._survey or len(place.path) >= MAX_TYPE_DEPTH:
+            return new_field(name, "string", trimmed(source))
+        if not len(values):
+            return None
+        guess = self._survey()
+        for part in (*place.path, source):
+            guess = guess.element() if part is None else guess.field(part)
+        return mark_inferred(new_field(name, guess.type(), trimmed(source)))
+
+    def fit_field(
+        self, column: Column, form: Form, field: Field, parent: Place, declared: Field | None
+    ) -> tuple[Fitted, Field]:
+        name, values = column
+        kind = ddl.extend(field["type"], declared["type"]) if declared else field["type"]
+        inferred = not declared and bool((field.get("metadata") or {}).get(INFERRED))
+        place = Place((*parent.path, source_name(field)), declared and declared["type"], inferred)
+        self.spellings[place.path] = name
+        fitted = self.fit(values, form, kind, place)
+        return fitted, field if fitted.type == field["type"] else field | {"type": fitted.type}
+
+    def fit(self, values: pa.Array, form: Form, kind: DeltaType, place: Place) -> Fitted:
+        if form is Form.TYPED:
+            values = typed_values.plain(values)
+        if isinstance(kind, str):
+            return Fitted(*self._plain(values, form, arrow_type(kind), place), kind)
+        given = values
+        if form is Form.TEXT or (form is Form.TYPED and types.is_string(values.type)):
+            given = _unless_blank(values) if form is Form.TEXT else values
+            values, form = json_values.parsed(given), Form.JSON
+        elif form is Form.TYPED and not _has_shape(values.type, shape(kind)):
+            values, form = typed_values.as_json(values), Form.JSON
+        elif form is Form.XML:
+            given = values = arrays.only(values, pc.not_equal(values, '""'))
+        if form is Form.XML and shape(kind) == "array":
+            values = json_values.as_lists(values)
+        elif form is not Form.TYPED:
+            values = json_values.starting(values, "[" if shape(kind) == "array" else "{")
+        nested = {"struct": self._struct, "array": self._array, "map": self._map}[shape(kind)]
+        fitted = nested(values, form, kind, place)
+        return fitted._replace(misfits=arrays.either(fitted.misfits, arrays.lost(given, values)))
+
+    def _plain(
+        self, values: pa.Array, form: Form, target: pa.DataType, place: Place
+    ) -> tuple[pa.Array, Mask]:
+        if form is Form.TEXT and types.is_string(target):
+            return values, None
+        if arrays.all_null(values):
+            return pa.nulls(len(values), target), None
+        style = replace(self._style, inferred=True) if place.inferred else self._style
+        if form is Form.TYPED:
+            return _from_typed(values, target, style)
+        if form is Form.TEXT:
+            return _from_text(values, target, style)
+        strings = json_values.starting(values, '"')
+        bare = values if arrays.all_null(strings) else arrays.only(values, strings.is_null())
+        parts = []
+        if not arrays.all_null(bare):
+            parts.append(text_values.convert(bare, target, replace(style, mark=".")))
+        if not arrays.all_null(strings):
+            texts = json_values.unquote(strings)
+            result, misfits = (_from_text if form is Form.XML else text_values.convert)(texts, target, style)
+            parts.append((result, arrays.either(misfits, arrays.lost(strings, texts))))
+        if len(parts) == 1:
+            return parts[0]
+        return pc.coalesce(parts[0][0], parts[1][0]), arrays.either(parts[0][1], parts[1][1])
+
+    def _struct(self, values: pa.Array, form: Form, kind: DeltaType, place: Place) -> Fitted:
+        if form is Form.TYPED:
+            columns = list(zip(values.type.names, values.flatten(), strict=True))
+        else:
+            columns = json_values.fields_of(values)
+        fields, declared = list(kind["fields"]), declared_fields(place)
+        children: dict[int, pa.Array] = {}
+        misfits: list[Mask] = []
+        for column, position in self.assign(columns, form, fields, place):
+            if position is None:
+                misfits.append(arrays.marked(column[1].is_valid()))
+                continue
+            field = fields[position]
+            fitted, fields[position] = self.fit_field(
+                column, form, field, place, declared.get(folded(field["name"]))
+            )
+            children[position] = fitted.values
+            misfits.append(fitted.misfits)
+        result = pa.StructArray.from_arrays(
+            [
+                children[position]
+                if position in children
+                else pa.nulls(len(values), arrow_type(field["type"]))
+                for position, field in enumerate(fields)
+            ],
+            names=[field["name"] for field in fields],
+            mask=_nulls(values),
+        )
+        return Fitted(result, arrays.either(*misfits), struct_of(fields))
+
+    def _array(self, values: pa.Array, form: Form, kind: DeltaType, place: Place) -> Fitted:
+        lengths, items = (typed_values.items_of if form is Form.TYPED else json_values.items_of)(values)
+        fitted = self.fit(items, form, kind["elementType"], place.inside("elementType"))
+        offsets = arrays.offsets(lengths)
+        result = pa.ListArray.from_arrays(
+            offsets, fitted.values, list_type(fitted.values.type), mask=_nulls(values)
+        )
+        return Fitted(result, _owners(offsets, fitted.misfits), kind | {"elementType": fitted.type})
+
+    def _map(self, values: pa.Array, form: Form, kind: DeltaType, place: Place) -> Fitted:
+        if form is Form.TYPED:
+            lengths, entries = typed_values.items_of(values)
+            names, items = entries.flatten()
+        else:
+            lengths, names, items = json_values.entries_of(values)
+        keys = self.fit(names, Form.TYPED, kind["keyType"], place.inside("keyType"))
+        fitted = self.fit(items, form, kind["valueType"], place.inside("valueType"))
+        offsets = arrays.offsets(lengths)
+        # A map can have neither a null key nor one key twice, so such entries are left to the rescue.
+        unusable = arrays.marked(keys.values.is_null())
+        if form is not Form.TYPED or keys.values.type != names.type:
+            unusable = arrays.either(unusable, _repeats(offsets, keys.values))
+        misfits = _owners(offsets, arrays.either(keys.misfits, fitted.misfits, unusable))
+        pair = [keys.values, fitted.values]
+        if unusable is not None:
+            usable = pc.invert(unusable)
+            offsets, pair = arrays.offsets(usable).take(offsets), [part.filter(usable) for part in pair]
+        result = pa.MapArray.from_arrays(offsets, *pair, mask=_nulls(values))
+        return Fitted(result, misfits, kind | {"keyType": keys.type, "valueType": fitted.type})
+
+
+def declared_fields(place: Place) -> dict[str, Field]:
+    return {folded(field["name"]): field for field in place.declared["fields"]} if place.declared else {}
+
+
+def _has_shape(kind: pa.DataType, wanted: str) -> bool:
+    return bool({"struct": types.is_struct, "array": is_list, "map": types.is_map}[wanted](kind))
+
+
+def _nulls(values: pa.Array) -> Mask:
+    return values.is_null() if values.null_count else None
+
+
+def _owners(offsets: pa.Array, items: Mask) -> Mask:
+    """The lists that hold one of these items."""
+    if items is None:
+        return None
+    before = arrays.offsets(items).take(offsets)
+    return arrays.marked(pc.greater(before[1:], before[:-1]))
+
+
+def _repeats(offsets: pa.Array, keys: pa.Array) -> Mask:
+    owners = pc.list_parent_indices(pa.ListArray.from_arrays(offsets, keys)).cast(pa.string())
+    entries = pc.binary_join_element_wise(owners, typed_values.as_json(keys), ":")
+    return arrays.marked(pc.not_equal(pc.index_in(entries, entries), pa.arange(0, len(entries))))
+
+
+def _join_spellings(columns: list[Column], fields: list[Field]) -> list[Column]:
+    """`id` in some records and `ID` in others are one column, unless a record or the table has both."""
+    if len({folded(name) for name, _ in columns}) == len(columns):
+        return columns
+    known = {source_name(field) for field in fields}
+    joined: dict[int, Column] = {}
+    firsts: defaultdict[str, list[int]] = defaultdict(list)
+    for index in sorted(range(len(columns)), key=lambda index: trimmed(columns[index][0]) not in known):
+        name, values = columns[index]
+        for other in [] if trimmed(name) in known else firsts[folded(name)]:
+            if not pc.and_(values.is_valid(), joined[other][1].is_valid()).true_count:
+                joined[other] = joined[other][0], pc.coalesce(joined[other][1], values)
+                break
+        else:
+            joined[index] = name, values
+            firsts[folded(name)].append(index)
+    return [joined[index] for index in sorted(joined)]
+
+
+def _unless_blank(texts: pa.Array) -> pa.Array:
+    return arrays.without(texts, arrays.marked(arrays.blank(texts)))
+
+
+def _from_text(texts: pa.Array, target: pa.DataType, style: Style) -> tuple[pa.Array, Mask]:
+    """Where all is text, a blank is the only way to write that there is no number."""
+    result, misfits = text_values.convert(texts, target, style)
+    if misfits is None or not (blank := arrays.blank(texts.filter(misfits))).true_count:
+        return result, misfits
+    return result, arrays.marked(arrays.spread(pc.invert(blank), misfits))
+
+
+def _from_typed(values: pa.Array, target: pa.DataType, style: Style) -> tuple[pa.Array, Mask]:
+    kind = values.type
+    if types.is_string(kind):
+        return text_values.convert(values, target, style)
+    if types.is_timestamp(kind) and types.is_timestamp(target):
+        result = typed_values.microseconds(values)
+    elif types.is_date(kind) and types.is_date(target):
+        result = typed_values.in_calendar(values)
+    elif kind == target:
+        return values, None
+    elif (result := _widened(values, target)) is None:
+        texts = typed_values.as_text(values)
+        result, misfits = text_values.convert(texts, target, replace(style, mark="."))
+        return result, arrays.either(misfits, arrays.lost(values, texts))
+    return result, arrays.lost(values, result)
+
+
+def _widened(values: pa.Array, target: pa.DataType) -> pa.Array | None:
+    """The casts that Arrow either does exactly or refuses."""
+    kind = values.type
+    exact = types.is_integer(kind) or types.is_decimal(kind)
+    if (exact and (types.is_integer(target) or types.is_decimal(target))) or (kind, target) == (
+        pa.float32(),
+        pa.float64(),
+    ):
+        try:
+            return values.cast(target)
+        except pa.ArrowInvalid:
+            pass
+    return None

@@ -1,0 +1,144 @@
+"""JSON. Arrow reads the blocks that fit the table exactly; the others are split into JSON text."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from tidyload.errors import FileFault
+from tidyload.read_options import ReadOptions
+from tidyload.reading import arrays, json_values, limits, source
+from tidyload.reading.batch import Batch, Expected, Form
+from tidyload.reading.formats import objects
+from tidyload.reading.formats.json_records import Cursor
+from tidyload.reading.formats.objects import Record
+from tidyload.reading.text_values import EXACT_WHOLE_DOUBLES, LONG_FRACTION
+
+_RECORDS = re.compile(r'\s*\{\s*"Records"\s*:\s*\[')
+_BEYOND_DOUBLE = rf"{LONG_FRACTION}|\.0{{300}}|\d[eE]-[3-9]\d\d[\s,}}\]]"
+
+
+def batches(file: source.SourceFile, options: ReadOptions, expected: Expected) -> Iterator[Batch]:
+    with source.text(file, options.encoding) as text:
+        cursor = Cursor(text)
+        if options.record_path:
+            parts: Iterable[Batch | Record] = _wrapped(cursor, options.record_path)
+        elif _RECORDS.match(text.window) and _is_only_records(file, options):
+            cursor.peek()
+            parts = (record for _ in cursor.names() for record in cursor.array())
+        else:
+            parts = _unwrapped(cursor, expected)
+        yield from objects.batches(_unless_all_corrupt(parts), Form.JSON)
+
+
+def _is_only_records(file: source.SourceFile, options: ReadOptions) -> bool:
+    with source.text(file, options.encoding) as text:
+        cursor = Cursor(text)
+        cursor.peek()
+        try:
+            for index, _ in enumerate(cursor.names()):
+                if index:
+                    return False
+                for _record in cursor.array():
+                    pass
+        except FileFault:
+            return (
+                True  # so that the fault is raised, where the lines of a cut-off log would pass for records
+            )
+        return not cursor.peek()
+
+
+def _unless_all_corrupt(parts: Iterable[Batch | Record]) -> Iterator[Batch | Record]:
+    real = corrupt = False
+    for part in parts:
+        if isinstance(part, Record) and part.is_corrupt:
+            corrupt = True
+        else:
+            real = True
+        yield part
+    if corrupt and not real:
+        raise FileFault(
+            "The file holds no whole JSON object. If it is not cut short, set the option format or encoding."
+        )
+
+
+def _wrapped(cursor: Cursor, path: str) -> Iterator[Record]:
+    any_wrapper = False
+    while first := cursor.peek():
+        if first == "{":
+            any_wrapper = True
+            yield from cursor.wrapped(path.removeprefix("$.").lower())
+        else:
+            yield from cursor.array() if first == "[" else cursor.record()
+    if any_wrapper and not cursor.found_path:
+        raise FileFault(
+            f"The file has no records at recordPath={path}. Join nested keys with dots, as in data.items."
+        )
+
+
+def _unwrapped(cursor: Cursor, expected: Expected) -> Iterator[Batch | Record]:
+    text = cursor.text
+    while cursor.peek() == "[":
+        yield from cursor.array()
+    while cursor.peek():
+        cursor.release()
+        if not text.ended and len(text.window) < limits.BLOCK_BYTES // 2:
+            text.more()
+        end = len(text.window) if text.ended else _last_record_start(text.window)
+        data = text.window[:end].encode()
+        if data and (typed := _with_arrow(data, expected.json_schema())):
+            cursor.position = end
+            yield typed
+        elif data and (found := json_values.split_objects(data)) is not None:
+            cursor.position = end
+            yield from objects.from_members(found, Form.JSON)
+        else:
+            stop = text.dropped + max(end, len(text.window) // 2, 1)
+            while cursor.peek() and text.dropped + cursor.position < stop:
+                yield from cursor.record()
+
+
+def _last_record_start(window: str) -> int:
+    """A guess, which is right if all that lies before it parses."""
+    return window.rfind("\n{") + 1 or window.rfind('}{"') + 1
+
+
+def _with_arrow(data: bytes, schema: pa.Schema | None) -> Batch | None:
+    if schema is None:
+        return None
+    # Arrow fills in every column for every row, and the rows of a wide table may have few of them.
+    if len(schema) > 100 and len(schema) * data.count(b"{") > 4 * limits.BATCH_CELLS:
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(
+                explicit_schema=schema, newlines_in_values=True, unexpected_field_behavior="error"
+            ),
+        )
+        columns = [arrays.single(column) for column in table.columns]
+        leaves = [leaf for column in columns for leaf in _leaves(column)]
+        for leaf in leaves:
+            if pa.types.is_decimal(leaf.type):
+                leaf.validate(full=True)  # the parser does not count the digits that the scale adds
+    except pa.ArrowInvalid:
+        return None
+    largest = [pc.max(pc.abs(leaf)).as_py() for leaf in leaves if pa.types.is_floating(leaf.type)]
+    if largest and (
+        max(size or 0 for size in largest) >= EXACT_WHOLE_DOUBLES or arrays.contains(data, _BEYOND_DOUBLE)
+    ):
+        return None  # Arrow has rounded, or may have
+    return Batch(len(table), Form.TYPED, list(zip(schema.names, columns, strict=True)))
+
+
+def _leaves(values: pa.Array) -> Iterator[pa.Array]:
+    if pa.types.is_struct(values.type):
+        for index in range(values.type.num_fields):
+            yield from _leaves(values.field(index))
+    elif pa.types.is_list(values.type):
+        yield from _leaves(values.values)
+    else:
+        yield values

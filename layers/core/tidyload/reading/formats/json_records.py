@@ -1,0 +1,156 @@
+"""Finds the records in JSON text: on lines, run together, pretty-printed, in an array or in a wrapper."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from tidyload.errors import FileFault
+from tidyload.reading import json_values, limits
+from tidyload.reading.formats.objects import Record
+from tidyload.reading.source import Text
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+_BETWEEN = re.compile(r"[ \t\r\n,\ufeff\x1e]*")
+_RECORD_END = re.compile(r'[\r\n]|(?<=\})(?=\{")')
+_WRAPPER = re.compile(r"\{.*\[\s*")
+_ITEM = re.compile(r"\r?\n\{.*\}(?:,|\s*\]|\s*\Z)")
+_MORE_LINES = re.compile(r"\r?\n[ \t]+\S")
+
+
+class Cursor:
+    def __init__(self, text: Text) -> None:
+        self.text = text
+        self.found_path = False
+        self.position = 0
+
+    def release(self) -> None:
+        """Let go of what has been read."""
+        self.text.drop(self.position)
+        self.position = 0
+
+    def _read_on(self) -> None:
+        self.release()
+        self.text.grow()
+
+    def peek(self, skipping: re.Pattern[str] = _BETWEEN) -> str:
+        """The next character that matters, or nothing at the end."""
+        while True:
+            self.position = json_values.skip(skipping, self.text.window, self.position)
+            if self.position < len(self.text.window) or self.text.ended:
+                return self.text.window[self.position : self.position + 1]
+            self._read_on()
+
+    def _value(self) -> str | None:
+        """The value that starts here, or None if it is malformed."""
+        while True:
+            window, start = self.text.window, self.position
+            try:
+                end = json_values.SCANNER.raw_decode(window, start)[1]
+            except json.JSONDecodeError as error:
+                cut_off = error.pos > len(window) - 16 or error.msg.startswith("Unterminated")
+                if self.text.ended or not cut_off:
+                    return None
+            else:
+                # A number at the edge of the window may have more digits.
+                if end < len(window) - 2 or self.text.ended:
+                    self.position = end
+                    return window[start:end]
+            self._read_on()
+
+    def _whole_value(self) -> str:
+        if (value := self._value()) is None:
+            raise self._broken()
+        return value
+
+    def _broken(self) -> FileFault:
+        return FileFault(
+            f"The JSON that starts on line {self.text.line(self.position):,} is malformed or cut short, and "
+            "it is unclear where the next record begins."
+        )
+
+    def record(self) -> Iterator[Record]:
+        """What starts here, among records that follow one another."""
+        value = self._value() if self.peek() in "{[" else None
+        if value is None:
+            yield self._malformed()
+        elif value.startswith("{"):
+            yield Record(value)
+        else:
+            items = [bytes(item).decode() for item in json_values.items(value.encode())]
+            yield from (
+                map(Record, items) if all(item.startswith("{") for item in items) else [Record.corrupt(value)]
+            )
+
+    def _malformed(self) -> Record:
+        # Each error counts the lines before it in the window, so the window starts afresh.
+        if self.position > 16_384:
+            self.release()
+        while not (end := _RECORD_END.search(self.text.window, self.position + 1)) and not self.text.ended:
+            self._read_on()
+        window = self.text.window
+        stop = end.start() if end else len(window)
+        line = window[self.position : stop]
+        indented = window[self.position - 1 : self.position] in (" ", "\t")
+        continues = line.startswith(("{", "[")) and not indented and _MORE_LINES.match(window, stop)
+        if line.strip() == "{" or continues or (_WRAPPER.fullmatch(line) and _ITEM.match(window, stop)):
+            raise self._broken()
+        self.position = stop
+        return Record.corrupt(line)
+
+    def array(self) -> Iterator[Record]:
+        self.position += 1
+        while self.peek() != "]":
+            value = self._whole_value()
+            yield Record(value) if value.startswith("{") else Record.corrupt(value)
+        self.position += 1
+
+    def names(self) -> Iterator[str]:
+        """The names in the object that starts here. The caller reads each one's value."""
+        self.position += 1
+        while (first := self.peek()) != "}":
+            if first != '"':
+                raise self._broken()
+            name = json_values.key_name(self._whole_value())
+            if self.peek(_SPACE) != ":":
+                raise self._broken()
+            self.position += 1
+            self.peek(_SPACE)
+            yield name
+        self.position += 1
+
+    def wrapped(self, path: str) -> Iterator[Record]:
+        """The records at `path` in the object that starts here. The first carries what lies beside them."""
+        beside: list[tuple[str, str]] = []
+        first: Record | None = None
+        held: list[Record] = []
+        size = 0
+        for record in self._descend(path, "", beside):
+            size += record.size
+            if first is None:
+                first = record
+            else:
+                held.append(record)
+            # Keys can follow the records, so in a large wrapper the first record waits while the rest go on.
+            if size > 4 * limits.BLOCK_BYTES:
+                yield from held
+                held.clear()
+        if first or beside:
+            first = first or Record("{}")
+            first.rescued += beside
+            yield first
+        yield from held
+
+    def _descend(self, path: str, parent: str, beside: list[tuple[str, str]]) -> Iterator[Record]:
+        size = 0
+        for name in self.names():
+            here, first = (parent + name).lower(), self.peek(_SPACE)
+            if here == path and first in "[{":
+                self.found_path = True
+                yield from self.array() if first == "[" else [Record(self._whole_value())]
+            elif path.startswith(f"{here}.") and first == "{":
+                yield from self._descend(path, f"{parent}{name}.", beside)
+            else:
+                beside.append((parent + name, self._whole_value()))
+                size += len(beside[-1][1])
+                limits.check_record(size)
+                limits.check_columns(len(beside))

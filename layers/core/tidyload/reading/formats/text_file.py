@@ -1,0 +1,22 @@
+"""Text: one row for each line."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidyload.read_options import ReadOptions
+from tidyload.reading import source
+from tidyload.reading.batch import Batch, Expected, Form
+
+
+def batches(file: source.SourceFile, options: ReadOptions, expected: Expected) -> Iterator[Batch]:
+    with source.text(file, options.encoding) as text:
+        while text.window or not text.ended:
+            if end := text.whole_lines():
+                block = text.window[:end].replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
+                lines = pc.split_pattern(pa.array([block]), "\n").values
+                yield Batch(len(lines), Form.TEXT, [("value", lines)])
+                text.drop(end)
+            if not text.ended:
+                text.grow()

@@ -1,0 +1,164 @@
+"""XML: each row becomes a JSON object, with `_name` for an attribute and `_VALUE` for an element's text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from xml.parsers import expat
+
+from tidyload.errors import FileFault
+from tidyload.read_options import ReadOptions
+from tidyload.reading import json_values, limits, source
+from tidyload.reading.batch import Batch, Expected, Form
+from tidyload.reading.formats import objects
+from tidyload.reading.formats.objects import Record
+
+_VALUE = "_VALUE"
+_DECLARATIONS = ("xmlns", "xsi:schemaLocation", "xsi:noNamespaceSchemaLocation", "xsi:nil")
+
+
+@dataclass
+class _Element:
+    is_nil: bool
+    members: dict[str, list[Any]]
+    texts: list[str] = field(default_factory=list)  # one piece for each stretch between child elements
+    pieces: list[str] = field(default_factory=list)
+    has_children: bool = False
+
+    def end_text(self) -> None:
+        if (text := "".join(self.pieces)).strip():
+            self.texts.append(text)
+        self.pieces.clear()
+
+    def value(self) -> Any:
+        if not self.members and not self.has_children:
+            return "".join(self.pieces) or (None if self.is_nil else "")
+        self.end_text()
+        if self.texts:
+            self.members.setdefault(_VALUE, []).extend(self.texts)
+        return {name: values[0] if len(values) == 1 else values for name, values in self.members.items()}
+
+
+class _Builder:
+    def __init__(self, options: ReadOptions) -> None:
+        self._tag, self._guessing = options.row_tag, options.row_tag is None
+        self._null = options.null_value
+        self._stack = [_Element(False, {})]
+        self._row_depth: int | None = None
+        self._has_elements_in_root = False
+        self.kept = 0  # roughly, the bytes held of what lies outside the rows
+        self.count = 0
+        self.rows: list[dict[str, Any]] = []
+        self._parser = expat.ParserCreate()
+        self._parser.buffer_text = True
+        self._parser.StartElementHandler = self._start
+        self._parser.EndElementHandler = self._end
+        self._parser.CharacterDataHandler = lambda text: self._stack[-1].pieces.append(text)
+        self._parser.EntityDeclHandler = self._parser.SkippedEntityHandler = self._refuse_entity
+
+    def feed(self, block: bytes | str, final: bool = False) -> None:
+        try:
+            self._parser.Parse(block, final)
+        except expat.ExpatError as error:
+            raise FileFault(
+                f"Line {error.lineno:,} is not well-formed XML: {expat.ErrorString(error.code)}. If the file "
+                "is not in UTF-8 and does not say so, set the option encoding."
+            ) from None
+        except (ValueError, LookupError):
+            raise FileFault("Set the option encoding to the one that line 1 declares.") from None
+
+    def _refuse_entity(self, *_: object) -> None:
+        raise FileFault(
+            f"Line {self._parser.CurrentLineNumber:,} declares or uses an XML entity. Entities are never "
+            "expanded, because they can name other files."
+        )
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        depth = len(self._stack)
+        if depth > limits.MAX_NESTING:
+            raise limits.too_deep()
+        self._has_elements_in_root |= depth == 2
+        if self._guessing and depth == 2:
+            self._tag = self._tag or tag
+            if tag != self._tag:
+                raise _which_tag(self._tag, tag)
+        is_row = depth == 2 if self._guessing else self._tag in (tag, tag.partition(":")[2])
+        if is_row and self._row_depth is None:
+            self._row_depth = depth
+        self._stack[-1].end_text()
+        self._stack[-1].has_children = True
+        members = {
+            f"_{name}": [None if value == self._null else value]
+            for name, value in attributes.items()
+            if name not in _DECLARATIONS and not name.startswith("xmlns:")
+        }
+        self._stack.append(_Element(attributes.get("xsi:nil") == "true", members))
+
+    def _end(self, tag: str) -> None:
+        value = self._stack.pop().value()
+        value = None if value == self._null else value
+        if len(self._stack) == self._row_depth:
+            self._row_depth = None
+            self.rows.append(value if isinstance(value, dict) else {_VALUE: value} if value else {})
+            self.count += 1
+        elif self._row_depth is not None or value:
+            self._stack[-1].members.setdefault(tag, []).append(value)
+            if self._row_depth is None:
+                self.kept += 64 + len(value or "")
+
+    def outside_rows(self) -> list[tuple[str, str]]:
+        return [(tag, json_values.encode(roots[0]).decode()) for tag, roots in self._stack[0].members.items()]
+
+    def check_end(self) -> None:
+        if not self.count and not self._guessing and self._has_elements_in_root:
+            raise FileFault(f"The file has no <{self._tag}>. Set rowTag to the element that is one row.")
+        # A lone child that only holds a list is a wrapper, not a row.
+        if self._guessing and self.count == 1:
+            inner = [name for name in self.rows[0] if not name.startswith("_")]
+            if len(inner) == 1 and isinstance(self.rows[0][inner[0]], dict | list):
+                raise _which_tag(str(self._tag), inner[0])
+
+
+def _which_tag(*tags: str) -> FileFault:
+    return FileFault(f"A row could be <{tags[0]}> or <{tags[1]}>. Set rowTag to the element that is one row.")
+
+
+def batches(file: source.SourceFile, options: ReadOptions, expected: Expected) -> Iterator[Batch]:
+    return objects.batches(_records(file, options), Form.XML)
+
+
+def _records(file: source.SourceFile, options: ReadOptions) -> Iterator[Record]:
+    builder = _Builder(options)
+    unfinished = 0
+    for block in _blocks(file, options):
+        count = builder.count
+        builder.feed(block)
+        unfinished = 0 if builder.count > count else unfinished + len(block)
+        limits.check_record(max(unfinished, builder.kept))
+        # The last row waits, to carry what lies outside the rows.
+        yield from map(_record, builder.rows[:-1])
+        del builder.rows[:-1]
+    builder.feed(b"", final=True)
+    builder.check_end()
+    yield from map(_record, builder.rows[:-1])
+    outside = builder.outside_rows()
+    if builder.rows or outside:
+        yield Record(_record(builder.rows[-1] if builder.rows else {}).text, outside)
+
+
+def _record(row: dict[str, Any]) -> Record:
+    return Record(json_values.encode(row).decode())
+
+
+def _blocks(file: source.SourceFile, options: ReadOptions) -> Iterator[bytes | str]:
+    """Bytes, which the parser decodes as the file declares, unless `encoding` says otherwise."""
+    if options.encoding is None:
+        with source.content(file) as stream:
+            while block := stream.read(limits.BLOCK_BYTES):
+                yield block
+        return
+    with source.text(file, options.encoding) as text:
+        yield text.window
+        while not text.ended:
+            text.drop(len(text.window))
+            text.more()
+            yield text.window

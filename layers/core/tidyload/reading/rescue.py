@@ -1,0 +1,59 @@
+"""Builds `_rescued_data`. Only the rows that need it are touched."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidyload.reading import arrays, json_values, typed_values
+from tidyload.reading.batch import Form
+
+FILE_PATH = "_file_path"
+
+
+@dataclass(frozen=True)
+class Misfit:
+    name: str
+    values: pa.Array
+    form: Form
+    rows: pa.BooleanArray
+
+
+def rescued_data(misfits: list[Misfit], rows: int, uri: str) -> pa.Array:
+    affected = arrays.either(*(misfit.rows for misfit in misfits))
+    if affected is None:
+        return pa.nulls(rows, pa.string())
+    used = {FILE_PATH}
+    members = []
+    for misfit in misfits:
+        name, count = misfit.name, 1
+        while name in used:
+            count += 1
+            name = f"{misfit.name}_{count}"
+        used.add(name)
+        texts = _as_json(misfit.values.filter(misfit.rows), misfit.form)
+        member = pc.binary_join_element_wise(_json(name) + ":", texts, ",", "")
+        members.append(arrays.spread(member, misfit.rows.filter(affected)))
+    last = f"{_json(FILE_PATH)}:{_json(uri)}}}"
+    return arrays.spread(
+        pc.binary_join_element_wise("{", *members, last, "", null_handling="replace"), affected
+    )
+
+
+def _json(text: str) -> str:
+    return json_values.encode(text).decode()
+
+
+def _as_json(values: pa.Array, form: Form) -> pa.Array:
+    if form is Form.TYPED:
+        return typed_values.as_json(values)
+    if form is Form.TEXT:
+        return json_values.quote(values)
+    # NaN and half a surrogate pair are not JSON to most readers, so such a value is kept as a string.
+    doubtful = arrays.marked(pc.match_substring_regex(values, r"NaN|Infinity|\\u[dD][89a-fA-F]"))
+    if doubtful is None:
+        return values
+    texts = [
+        text if json_values.is_standard(text) else _json(text) for text in values.filter(doubtful).to_pylist()
+    ]
+    return pc.replace_with_mask(values, doubtful, pa.array(texts, pa.string()))

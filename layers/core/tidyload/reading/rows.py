@@ -1,0 +1,184 @@
+"""Turns one file's batches into the table's rows, and keeps track of the columns that the file adds."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidyload.column_names import folded
+from tidyload.columns import (
+    INNER_TYPES,
+    OWN_COLUMNS,
+    RESCUED,
+    DeltaType,
+    Field,
+    shape,
+    source_name,
+    struct_of,
+)
+from tidyload.read_options import ReadOptions
+from tidyload.reading import arrays, limits
+from tidyload.reading.arrow_types import arrow_type
+from tidyload.reading.batch import Batch, Column, Expected, Form
+from tidyload.reading.fitting import Fitter, Path, Place, declared_fields
+from tidyload.reading.folders import folder_values
+from tidyload.reading.inference import Guess
+from tidyload.reading.rescue import Misfit, rescued_data
+from tidyload.reading.source import SourceFile
+from tidyload.reading.text_values import Style
+
+_RESERVED = tuple(field["name"] for field in OWN_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    table: pa.Table  # the data columns that these rows have, then _rescued_data
+    fields: list[Field]  # those data columns, as the Delta table must hold them
+
+
+class Rows:
+    def __init__(
+        self,
+        file: SourceFile,
+        options: ReadOptions,
+        columns: list[Field],
+        read: Callable[[Expected], Iterable[Batch]],
+    ) -> None:
+        self._uri, self._options, self._read = file.uri, options, read
+        self._fields, self._known = list(columns), len(columns)
+        self._folders = folder_values(file.path, options.partition_columns)
+        self._top = Place(declared=struct_of(options.declared))
+        self._declared = declared_fields(self._top)
+        mark = options.locale.decimal_mark if options.locale else None
+        self._style = Style(options.locale, options.date_format, options.timestamp_format, mark)
+        survey = cache(self._survey) if options.infer_column_types else None
+        # With no schema and no table yet, the first file is what the others are held to.
+        self._fitter = Fitter(
+            self._style, options.evolution if columns or options.schema else "addNewColumns", survey
+        )
+        always = options.partition_columns or not columns
+        self._folder_fitter = Fitter(self._style, "addNewColumns" if always else options.evolution, survey)
+        names = frozenset(folded(source_name(field)) for field in [*columns, *options.declared])
+        self.expected = Expected(names, self._json_schema)
+
+    def chunk(self, batch: Batch) -> Chunk:
+        before = list(self._fields)
+        misfits: list[Misfit] = []
+        filled: dict[int, pa.Array] = {}
+        for column, position in self._fitter.assign(
+            batch.columns, batch.form, self._fields, self._top, _RESERVED
+        ):
+            if position is None:
+                rows = arrays.marked(column[1].is_valid())
+            else:
+                filled[position], rows = self._fit(self._fitter, column, batch.form, position)
+            if rows is not None:
+                misfits.append(Misfit(*column, batch.form, rows))
+        if self._folders:
+            self._add_folders(batch.rows, filled, misfits)
+        if self._declared:
+            self._add_declared(batch.rows, filled)
+        misfits += [
+            Misfit(name, texts, Form.JSON, texts.is_valid())
+            for name, texts in batch.rescued
+            if not arrays.all_null(texts)
+        ]
+
+        if self._fields != before:
+            limits.check_columns(_leaves(struct_of(self._fields)))
+
+        positions = sorted(filled)
+        if self._options.schema:
+            order = {name: index for index, name in enumerate(self._declared)}
+            positions.sort(key=lambda position: order.get(folded(self._fields[position]["name"]), len(order)))
+        fields = [self._fields[position] for position in positions]
+        values = [*(filled[position] for position in positions), rescued_data(misfits, batch.rows, self._uri)]
+        return Chunk(pa.Table.from_arrays(values, [*(field["name"] for field in fields), RESCUED]), fields)
+
+    def _fit(self, fitter: Fitter, column: Column, form: Form, position: int) -> tuple[pa.Array, arrays.Mask]:
+        field = self._fields[position]
+        declared = self._declared.get(folded(field["name"]))
+        fitted, self._fields[position] = fitter.fit_field(column, form, field, self._top, declared)
+        return fitted.values, fitted.misfits
+
+    def _folder_columns(self, rows: int) -> list[Column]:
+        return [(name, pa.repeat(pa.scalar(value, pa.string()), rows)) for name, value in self._folders]
+
+    def _add_folders(self, rows: int, filled: dict[int, pa.Array], misfits: list[Misfit]) -> None:
+        fitter = self._folder_fitter
+        for column, position in fitter.assign(
+            self._folder_columns(rows), Form.TEXT, self._fields, self._top, _RESERVED
+        ):
+            name, texts = column
+            left = arrays.marked(texts.is_valid())
+            if position in filled:
+                name = f"{name} (folder)"
+            if position is not None and isinstance(self._fields[position]["type"], str):
+                values, left = self._fit(fitter, column, Form.TEXT, position)
+                if position in filled:  # the file's own value wins
+                    left = arrays.either(left, arrays.marked(pc.not_equal(filled[position], values)))
+                    values = pc.coalesce(filled[position], values)
+                filled[position] = values
+            if left is not None:
+                misfits.append(Misfit(name, texts, Form.TEXT, left))
+
+    def _add_declared(self, rows: int, filled: dict[int, pa.Array]) -> None:
+        """A declared column exists from the first file on, whether or not that file has it."""
+        present = {folded(field["name"]) for field in self._fields}
+        self._fields += [field for name, field in self._declared.items() if name not in present]
+        for position in range(self._known, len(self._fields)):
+            field = self._fields[position]
+            if position not in filled and folded(field["name"]) in self._declared:
+                filled[position] = pa.nulls(rows, arrow_type(field["type"]))
+
+    def _survey(self) -> Guess:
+        """Read the whole file once more, since a column's type cannot change after its first rows."""
+        settled = {
+            folded(source_name(field))
+            for field in self._fields[: self._known]
+            if isinstance(field["type"], str)
+        }
+        top = Guess(self._style, depth=-1)
+        for name, values in self._folder_columns(1):
+            top.field(name).observe(values, Form.TEXT)
+        for batch in self._read(Expected(self.expected.names, lambda: None)):
+            for name, values in batch.columns:
+                if folded(name) not in settled and batch.form is not Form.TYPED:
+                    top.field(name).observe(values, batch.form)
+        return top
+
+    def _json_schema(self) -> pa.Schema | None:
+        """The table's columns as Arrow's JSON parser can check them, under this file's spellings."""
+        if self._options.locale:  # Arrow would read a quoted decimal without it
+            return None
+        return pa.schema(self._json_fields(self._fields, ())) or None
+
+    def _json_fields(self, fields: list[Field], parent: Path) -> list[tuple[str, pa.DataType]]:
+        found: dict[str, pa.DataType] = {}
+        for field in fields:
+            path = (*parent, source_name(field))
+            if (kind := self._json_type(field["type"], path)) is not None:
+                found.setdefault(self._fitter.spellings.get(path, source_name(field)), kind)
+        return list(found.items())
+
+    def _json_type(self, kind: DeltaType, path: Path) -> pa.DataType | None:
+        if shape(kind) == "struct":
+            return pa.struct(self._json_fields(kind["fields"], path))
+        if shape(kind) == "array":
+            element = self._json_type(kind["elementType"], (*path, None))
+            return None if element is None else pa.list_(element)
+        if shape(kind) == "map":
+            return None
+        return arrow_type(
+            {"date": "string", "timestamp": "string", "binary": "string", "float": "double"}.get(kind, kind)
+        )
+
+
+def _leaves(kind: DeltaType) -> int:
+    if isinstance(kind, str):
+        return 1
+    if shape(kind) == "struct":
+        return sum(_leaves(field["type"]) for field in kind["fields"])
+    return sum(_leaves(kind[part]) for part in INNER_TYPES[shape(kind)])

@@ -1,0 +1,65 @@
+import pytest
+
+from tests.reading.loading import load
+from tidyload.errors import FileFault
+
+pytestmark = pytest.mark.usefixtures("any_block_size")
+
+BOOKS = """<?xml version="1.0"?>
+<books xmlns="urn:b" xmlns:xsi="urn:x">
+  <book id="007"><title>A &amp; <![CDATA[<B>]]></title><tag>1</tag><tag>2</tag>
+    <price cur="EUR">1.50</price></book>
+  <book id="8"><title xsi:nil="true"/><tag>3</tag></book>
+</books>"""
+
+
+@pytest.mark.parametrize("options", [{}, {"rowTag": "book"}])
+def test_attributes_and_children_are_columns(options):
+    table = load("a.xml", BOOKS, **options)
+    assert (sorted(table.names), table.rescued) == (["_id", "price", "tag", "title"], [None, None])
+    assert table.arrow.sort_by("_id").select(["_id", "title", "tag", "price"]).to_pylist() == [
+        {"_id": "007", "title": "A & <B>", "tag": '["1","2"]', "price": '{"_cur":"EUR","_VALUE":"1.50"}'},
+        {"_id": "8", "title": None, "tag": "3", "price": None},
+    ]
+
+
+def test_one_element_is_a_list_of_one_where_others_repeat():
+    table = load("a.xml", BOOKS, inferColumnTypes="true").arrow.sort_by("_id")
+    assert table["tag"].to_pylist() == [[1, 2], [3]]
+    assert table["price"].to_pylist() == [{"_cur": "EUR", "_VALUE": 1.5}, None]
+
+
+def test_rows_keep_their_order_and_what_lies_outside_them_is_rescued_on_the_last():
+    table = load(
+        "a.xml",
+        '<r v="2"><g><x:i><n>1</n></x:i><x:i><n/></x:i></g><sum>1</sum></r>',
+        rowTag="i",
+        schema="n INT",
+    )
+    assert (table["n"], table.rescued) == ([1, None], [None, {"r": {"_v": "2", "sum": "1"}}])
+
+
+def test_text_between_children_is_kept():
+    assert load("a.xml", "<p>one <b>two</b> three</p>", rowTag="p").rows == [("two", '["one "," three"]')]
+
+
+def test_the_declared_encoding_or_the_option_decodes_it():
+    declared = '<?xml version="1.0" encoding="ISO-8859-1"?><r><i a="é"/></r>'
+    assert load("a.xml", declared.encode("latin-1")).rows == [("é",)]
+    assert load("a.xml", '<r><i a="日"/></r>'.encode("sjis"), encoding="Shift_JIS").rows == [("日",)]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ('<!DOCTYPE r [<!ENTITY e SYSTEM "other.txt">]><r><i>&e;</i></r>', {}, "entity"),
+        ('<!DOCTYPE r SYSTEM "other.dtd"><r><i>&e;</i></r>', {}, "entity"),
+        ("<r>\n<i>1</i>\n<i>2", {}, "Line 3 is not well-formed"),
+        ("<r><head/><i/></r>", {}, "rowTag"),
+        ("<r><all><i><n>1</n></i><i><n>2</n></i></all></r>", {}, "rowTag"),
+        (BOOKS, {"rowTag": "Book"}, "no <Book>"),
+    ],
+)
+def test_a_broken_or_ambiguous_file_is_refused_with_its_cause(content, options, message):
+    with pytest.raises(FileFault, match=message):
+        load("a.xml", content, **options)
