@@ -26,7 +26,7 @@ def put_in_archive(
 ) -> str | None:
     """The key of the file's copy, which is made if need be. None if the file has left the source."""
     head = objects.head(source.bucket, file.key, file.etag)
-    for key in _places(archive.prefix + file.key.removeprefix(source.prefix), file.sha256):
+    for key in places(source, archive, file):
         if len(key.encode()) > MAX_KEY_BYTES:
             raise CannotMove(
                 f"Its key in the archive would pass S3's limit of {MAX_KEY_BYTES:,} bytes. "
@@ -51,15 +51,16 @@ def put_in_archive(
     raise CannotMove("Other objects hold each of its names in the archive. Move them away.")
 
 
-def _places(key: str, sha256: str) -> Iterator[str]:
+def places(source: Location, archive: Location, file: File) -> Iterator[str]:
     """The file's own path, then the same with a suffix before the extension."""
+    key = archive.prefix + file.key.removeprefix(source.prefix)
     yield key
     stem, extension = posixpath.splitext(key)
     if extension.lower() in _COMPRESSED:
         stem, inner = posixpath.splitext(stem)
         extension = inner + extension
     for length in (12, 64):
-        yield f"{stem}-{sha256[:length]}{extension}"
+        yield f"{stem}-{file.sha256[:length]}{extension}"
 
 
 def check_writable(archive: Location) -> None:

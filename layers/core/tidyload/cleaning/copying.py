@@ -39,6 +39,8 @@ def copy(
     destination: str,
     metadata: Mapping[str, str],
     should_stop: Callable[[], bool] = lambda: False,
+    *,
+    version: str | None = None,
 ) -> None:
     """Copy the version that `head` describes. S3 answers 412 if that changed or the destination exists."""
     s3 = aws.client("s3", read_timeout=COPY_TIMEOUT)
@@ -46,13 +48,14 @@ def copy(
     headers: Mapping[str, Any] = head
     target = {"Bucket": bucket, "Key": destination}
     kept = {name: headers[name] for name in _KEPT if headers.get(name)} | {"Metadata": dict(metadata)}
-    source = {"CopySource": {"Bucket": bucket, "Key": key}, "CopySourceIfMatch": head["ETag"]}
+    origin = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
+    source = {"CopySource": origin, "CopySourceIfMatch": head["ETag"]}
     size = head["ContentLength"]
     if size <= MULTIPART_BYTES:
         s3.copy_object(**target, **source, **kept, MetadataDirective="REPLACE", IfNoneMatch="*")
         return
 
-    if tags := s3.get_object_tagging(Bucket=bucket, Key=key)["TagSet"]:
+    if tags := s3.get_object_tagging(**origin)["TagSet"]:
         kept["Tagging"] = urlencode({tag["Key"]: tag["Value"] for tag in tags}, quote_via=quote)
     upload = {**target, "UploadId": s3.create_multipart_upload(**target, **kept)["UploadId"]}
 

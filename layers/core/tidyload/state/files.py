@@ -170,7 +170,8 @@ class Files:
 
     def reloaded(self, file: File, rows: int, rescued_rows: int) -> bool:
         """Only the counts change, so a cleaner or a batch that has the file in hand can still mark it."""
-        return file.change(File.setting(rows=rows, rescued_rows=rescued_rows), File.sha256 == file.sha256)
+        as_read = (File.rows == file.rows) & (File.rescued_rows == file.rescued_rows)
+        return file.change(File.setting(rows=rows, rescued_rows=rescued_rows), as_read)
 
     def _move(self, turn: Turn, queue: str | None, rank: float | None = None, **values: Any) -> bool:
         values["turn"] = turn.number + 1

@@ -71,14 +71,16 @@ def record(state: State, stream: Stream, seen: Sighting, first_state: FileState 
 
 def seen_again(state: State, stream: Stream, known: File, seen: Sighting) -> bool:
     """Reopen a known file if it has come back, or can be read at last."""
+    return would_reopen(stream, known, seen) and state.files.reopened(known)
+
+
+def would_reopen(stream: Stream, known: File, seen: Sighting) -> bool:
     if known.state == FileState.SKIPPED_EXISTING:
         # A multipart upload is dated from its start, so the first listing can take a new file for old.
-        reopen = not is_existing(stream, seen)
-    elif known.state == FileState.SKIPPED_UNREADABLE:
-        reopen = seen.restored
-    else:
-        reopen = is_absent(known) and is_there(stream, seen.key, seen.etag)
-    return reopen and state.files.reopened(known)
+        return not is_existing(stream, seen)
+    if known.state == FileState.SKIPPED_UNREADABLE:
+        return seen.restored
+    return is_absent(known) and is_there(stream, seen.key, seen.etag)
 
 
 def is_existing(stream: Stream, seen: Sighting) -> bool:
