@@ -1,0 +1,65 @@
+"""Finds the bytes of a loaded file, wherever they are now."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tidyload import aws, objects
+from tidyload.cleaning.archive import MARK, MAX_KEY_BYTES, places
+from tidyload.settings import Settings
+from tidyload.state.records import File
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3.type_defs import HeadObjectOutputTypeDef
+
+
+@dataclass(frozen=True)
+class Copy:
+    """An object in the source's bucket. Each function here takes a file and its duplicates."""
+
+    key: str
+    head: "HeadObjectOutputTypeDef"
+    version: str | None = None
+
+    @property
+    def etag(self) -> str:
+        return objects.bare(self.head["ETag"])
+
+
+def in_source(settings: Settings, twins: list[File]) -> Copy | None:
+    head = objects.head(settings.source.bucket, twins[0].key)
+    found = head and Copy(twins[0].key, head)
+    return found if found and found.etag in {file.etag for file in twins} else None
+
+
+def in_archive(settings: Settings, twins: list[File]) -> Copy | None:
+    keys = [archive_key(settings, file) for file in twins if file.move_location]
+    # State names no place for a file that is being moved, or that has been back in the source since.
+    if settings.archive:
+        keys += places(settings.source, settings.archive, twins[0])
+    for key in dict.fromkeys(keys):
+        head = objects.head(settings.source.bucket, key) if len(key.encode()) <= MAX_KEY_BYTES else None
+        if head and any(is_copy_of(file, head) for file in twins):
+            return Copy(key, head)
+    return None
+
+
+def in_history(settings: Settings, twins: list[File]) -> Copy | None:
+    """An earlier version of the object, on a bucket that keeps versions."""
+    bucket, key, etags = settings.source.bucket, twins[0].key, {file.etag for file in twins}
+    for page in aws.s3().get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=key):
+        for each in page.get("Versions", []):
+            if each["Key"] != key:  # A key sorts before all that it is a prefix of.
+                return None
+            if objects.bare(each["ETag"]) in etags:
+                version = each["VersionId"]
+                return Copy(key, aws.s3().head_object(Bucket=bucket, Key=key, VersionId=version), version)
+    return None
+
+
+def archive_key(settings: Settings, file: File) -> str:
+    return file.move_location.removeprefix(settings.source.uri_of(""))
+
+
+def is_copy_of(file: File, head: "HeadObjectOutputTypeDef") -> bool:
+    marked = head["Metadata"].get(MARK) == file.sha256
+    return head["ContentLength"] == file.size and (marked or objects.bare(head["ETag"]) == file.etag)
