@@ -33,7 +33,9 @@ def check(state: State, settings: Settings) -> None:
                 "change. For another source or table, deploy a stream with another name."
             )
         if stream.options != settings.given:
-            settings.reading.check_against(table.data_columns(table.open_table(settings.table)))
+            snapshot = table.open_table(settings.table)
+            settings.reading.check_against(table.data_columns(snapshot))
+            table.check_partitioning(snapshot, settings)
     for other in registry.streams():
         if other.name != state.name:
             _check_beside(settings, other)

@@ -34,6 +34,7 @@ class Manifest:
     options: dict[str, str]  # so that every slice and every retry reads alike
     columns: list[Field]  # the table's data columns when the batch was planned
     slices: list[list[Entry]]
+    partition_by: list[str]  # the table's, or before it exists the option's
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Part:
     path: str  # below the table
     size: int
     stats: dict[str, Any]
+    partition_values: dict[str, str | None]
 
 
 class Failure(StrEnum):
@@ -88,7 +90,7 @@ class BatchFolder:
             return None
         value, _ = found
         slices = [[Entry(**entry) for entry in entries] for entries in value["slices"]]
-        return Manifest(value["options"], value["columns"], slices)
+        return Manifest(value["options"], value["columns"], slices, value["partition_by"])
 
     def write_result(self, index: int, result: SliceResult) -> SliceResult:
         """Write the slice's result unless it has one, and return the one that stands."""

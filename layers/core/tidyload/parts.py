@@ -1,84 +1,108 @@
 """Gathers rows into few, large Parquet files in the table's folder."""
 
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tidyload import aws
+from tidyload import aws, partitions
 from tidyload.columns import OWN_COLUMNS
 from tidyload.locations import Location
 from tidyload.manifests import Part
+from tidyload.part_stats import part_stats
 
 ROW_GROUP_BYTES = 32 << 20
 PART_BYTES = 256 << 20
+MAX_OPEN_PARTS = 200  # Lambda allows 1,024 open files
 _OWN_NAMES = [field["name"] for field in OWN_COLUMNS]
 
 
 class PartWriter:
     """Rows stay in memory up to a row group, so a writer that is dropped early has cost nothing."""
 
-    def __init__(self, table: Location, batch: int, folder: Path) -> None:
-        self._table, self._batch, self._folder = table, batch, folder
+    def __init__(self, table: Location, batch: int, scratch: Path, partition_by: Sequence[str]) -> None:
+        self._table, self._batch, self._scratch, self._partition_by = table, batch, scratch, partition_by
         self._held: list[pa.Table] = []
         self._held_bytes = 0
-        self._writer: pq.ParquetWriter | None = None
-        self._path = folder
-        self._rows = 0
+        self._open: dict[str, _OpenPart] = {}
         self._parts: list[Part] = []
 
     def add(self, rows: pa.Table) -> None:
         if rows.num_rows:
             self._held.append(rows)
-            self._held_bytes += rows.nbytes
+            self._held_bytes += rows.get_total_buffer_size()
         if self._held_bytes >= ROW_GROUP_BYTES:
-            self._write_row_group()
+            self._write_held()
 
     def absorb(self, other: "PartWriter") -> None:
         """Take over all of another writer's rows."""
-        if other._writer or other._parts:
+        if other._open or other._parts:
             self._parts += other.close()
         for rows in other._held:
             self.add(rows)
 
     def close(self) -> list[Part]:
-        self._write_row_group()
-        self._upload()
+        self._write_held()
+        self._upload(list(self._open))
         return self._parts
 
     def discard(self) -> None:
         """Parts that were uploaded stay as orphans, which no commit names."""
-        if self._writer:
-            self._writer.close()
-            self._path.unlink()
+        for part in self._open.values():
+            part.writer.close()
+            part.local.unlink()
 
-    def _write_row_group(self) -> None:
+    def _write_held(self) -> None:
         if not self._held:
             return
-        open_columns = [self._writer.schema.empty_table()] if self._writer else []
-        rows = pa.concat_tables(open_columns + self._held, promote_options="permissive")
-        rows = rows.select([name for name in rows.column_names if name not in _OWN_NAMES] + _OWN_NAMES)
+        held = _joined(self._held)
         self._held, self._held_bytes = [], 0
-        if self._writer and not self._writer.schema.equals(rows.schema):
-            self._upload()
-        if self._writer is None:
-            # The name is unique to the attempt, so a late attempt never overwrites a committed file.
-            self._path = self._folder / f"part-{self._batch:08}-{uuid.uuid4()}.snappy.parquet"
-            self._writer = pq.ParquetWriter(self._path, rows.schema, compression="snappy", store_schema=False)
-        self._writer.write_table(rows)
-        self._rows += rows.num_rows
-        if self._path.stat().st_size >= PART_BYTES:
-            self._upload()
+        for values, rows in partitions.split(held, self._partition_by):
+            folder = partitions.folder_of(values)
+            if part := self._open.get(folder):
+                rows = _joined([part.writer.schema.empty_table(), rows])
+                if not part.writer.schema.equals(rows.schema):
+                    self._upload([folder])
+            if folder not in self._open:
+                if len(self._open) == MAX_OPEN_PARTS:
+                    self._upload(list(self._open))
+                # The name is unique to the attempt, so a late attempt never overwrites a committed file.
+                name = f"part-{self._batch:08}-{uuid.uuid4()}.snappy.parquet"
+                self._open[folder] = _OpenPart(self._scratch / name, values, rows.schema)
+            self._open[folder].write(rows)
+        if sum(part.local.stat().st_size for part in self._open.values()) >= PART_BYTES:
+            self._upload(list(self._open))
 
-    def _upload(self) -> None:
-        if self._writer is None:
-            return
-        self._writer.close()
-        with self._path.open("rb") as body:
-            aws.s3().put_object(
-                Bucket=self._table.bucket, Key=self._table.prefix + self._path.name, Body=body
-            )
-        self._parts.append(Part(self._path.name, self._path.stat().st_size, {"numRecords": self._rows}))
-        self._path.unlink()
-        self._writer, self._rows = None, 0
+    def _upload(self, folders: list[str]) -> None:
+        closing = [self._open.pop(folder) for folder in folders]
+        self._parts += aws.each(lambda part: part.upload(self._table), closing)
+
+
+class _OpenPart:
+    def __init__(self, local: Path, values: partitions.Values, schema: pa.Schema) -> None:
+        self.local, self._values = local, values
+        self.writer = pq.ParquetWriter(local, schema, compression="snappy", store_schema=False)
+        self._with_nan: set[str] = set()
+
+    def write(self, rows: pa.Table) -> None:
+        self.writer.write_table(rows)
+        floats = (field.name for field in rows.schema if pa.types.is_floating(field.type))
+        self._with_nan |= {name for name in floats if pc.any(pc.is_nan(rows[name])).as_py()}
+
+    def upload(self, table: Location) -> Part:
+        self.writer.close()
+        path = partitions.folder_of(self._values) + self.local.name
+        with self.local.open("rb") as body:
+            aws.s3().put_object(Bucket=table.bucket, Key=table.prefix + path, Body=body)
+        stats = part_stats(pq.read_metadata(self.local), self.writer.schema, self._with_nan)
+        part = Part(path, self.local.stat().st_size, stats, self._values)
+        self.local.unlink()
+        return part
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    rows = pa.concat_tables(tables, promote_options="permissive")
+    return rows.select([name for name in rows.column_names if name not in _OWN_NAMES] + _OWN_NAMES)

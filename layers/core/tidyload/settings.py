@@ -1,7 +1,6 @@
 """A stream's settings, validated once into a typed object."""
 
 # `option` returns a dataclass field, not a shared default.
-# ruff: noqa: RUF009
 
 import re
 from collections.abc import Callable, Mapping
@@ -64,6 +63,13 @@ def _name_glob(text: str) -> re.Pattern[str]:
     return parse_glob(text)
 
 
+def _column_names(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip().strip("`").replace(" ", "_") for name in text.split(","))
+    if not all(names) or len({name.lower() for name in names}) < len(names) or len(names) > 3:
+        raise ValueError("name one to three different columns, with commas between them")
+    return names
+
+
 @dataclass(frozen=True)
 class Settings:
     source: Location
@@ -89,6 +95,8 @@ class Settings:
     batch_delay: timedelta = option("batchDelay", _interval("1 second", "5 minutes"), timedelta(seconds=5))
     max_files: int = option("maxFilesPerTrigger", whole_number(1, 20_000), 5_000)
     max_bytes: int = option("maxBytesPerTrigger", _byte_size, 10 << 30)
+
+    partition_by: tuple[str, ...] = option("partitionBy", _column_names, ())
 
     include_existing: bool = option("includeExistingFiles", boolean, True)
     allow_overwrites: bool = option("allowOverwrites", boolean, True)

@@ -5,16 +5,17 @@ import json
 import time
 from urllib.parse import quote
 
-from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 from pynamodb.expressions.update import Action
 
 from tidyload import audit, aws, delta_log
 from tidyload.columns import OWN_COLUMNS, Field
-from tidyload.errors import Halted, TidyloadError
+from tidyload.errors import Halted, SettingsError, TidyloadError
 from tidyload.locations import Location
 from tidyload.manifests import Part
+from tidyload.settings import Settings
 from tidyload.state.records import Stream
 
 _OWN_NAMES = {field["name"] for field in OWN_COLUMNS}
@@ -90,9 +91,59 @@ def data_columns(table: DeltaTable | None) -> list[Field]:
     return [field for field in fields(table) if field["name"] not in _OWN_NAMES] if table else []
 
 
-def create(location: Location, columns: list[Field]) -> None:
-    schema = _schema(columns + OWN_COLUMNS)
-    DeltaTable.create(url(location), schema, mode="ignore", storage_options=storage_options())
+def partition_by(table: DeltaTable | None, settings: Settings) -> list[str]:
+    """A table keeps the partitioning that it was made with."""
+    return list(table.metadata().partition_columns if table else settings.partition_by)
+
+
+def check_partitioning(table: DeltaTable | None, settings: Settings) -> None:
+    actual, wanted = partition_by(table, settings), settings.partition_by
+    if wanted and [name.lower() for name in wanted] != [name.lower() for name in actual]:
+        has = f"is partitioned by {','.join(actual)}" if actual else "is not partitioned"
+        raise SettingsError(
+            f"The table {has}, and that cannot change. Remove partitionBy, or use a new table."
+        )
+
+
+def create(location: Location, columns: list[Field], partitions: list[str]) -> None:
+    spelt = {field["name"].lower(): field["name"] for field in columns}
+    DeltaTable.create(
+        url(location),
+        _schema(columns + OWN_COLUMNS),
+        mode="ignore",
+        partition_by=[spelt[name.lower()] for name in partitions if columns],
+        configuration={"delta.checkpointInterval": "10"},  # opening reads each commit since the last one
+        storage_options=storage_options(),
+    )
+
+
+def add_actions(table: DeltaTable, parts: list[Part]) -> list[AddAction | RemoveAction]:
+    now = int(time.time() * 1000)
+    spelt = {name.lower(): name for name in table.metadata().partition_columns}
+    return [
+        AddAction(
+            part.path,
+            part.size,
+            {spelt[name.lower()]: value for name, value in part.partition_values.items()},
+            now,
+            True,
+            json.dumps(part.stats),
+        )
+        for part in parts
+    ]
+
+
+def append(table: DeltaTable, actions: list[AddAction | RemoveAction], marks: list[Transaction]) -> None:
+    """Commit on the handle that was checked: only then does a rival with the same id conflict."""
+    table.create_write_transaction(
+        actions,
+        "append",
+        table.schema(),
+        partition_by=table.metadata().partition_columns,
+        commit_properties=CommitProperties(app_transactions=marks),
+        # That clean-up lists the whole log, so it is left to maintenance.
+        post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=False),
+    )
 
 
 def add_columns(table: DeltaTable, columns: list[Field]) -> None:
@@ -106,14 +157,8 @@ def pin(stream: Stream, table: DeltaTable) -> None:
 
 
 def commit(table: DeltaTable, stream: Stream, transaction: int, parts: list[Part]) -> None:
-    """Commit on the handle that was checked: only then does a rival with the same id conflict."""
-    now = int(time.time() * 1000)
-    actions: list[AddAction | RemoveAction] = [
-        AddAction(part.path, part.size, {}, now, True, json.dumps(part.stats)) for part in parts
-    ]
     marks = [Transaction(stream.app_id, transaction), Transaction(_source_mark(stream), transaction)]
-    properties = CommitProperties(app_transactions=marks)
-    table.create_write_transaction(actions, "append", table.schema(), commit_properties=properties)
+    append(table, add_actions(table, parts), marks)
 
 
 def accept(stream: Stream) -> None:
@@ -163,7 +208,6 @@ def _check_writable(table: DeltaTable) -> None:
     metadata, columns = table.metadata(), fields(table)
     keys = [*metadata.configuration, *(key for field in columns for key in field["metadata"])]
     demands = {
-        "is partitioned": metadata.partition_columns,
         "uses column mapping": metadata.configuration.get("delta.columnMapping.mode", "none") != "none",
         "has NOT NULL columns": not all(field["nullable"] for field in columns),
         "has constraints or generated columns": any(

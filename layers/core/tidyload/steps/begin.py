@@ -37,7 +37,7 @@ def begin(state: State, execution: str, *, clean_now: bool = False) -> Begun:
         state.runs.note(held.run_id, error=str(halt))
         return Begun(held, Load("failed"), Cleaning())
     may_clean = _look_back(state, stream, held)
-    load = next_batch(state, stream, held, Load(), table.data_columns(snapshot))
+    load = next_batch(state, stream, held, Load(), snapshot)
 
     settings = stream.settings
     idle = load.next != "batch"

@@ -49,7 +49,7 @@ def commit(state: State, lease: Lease, name: str, reports: list[Report]) -> Comm
     manifest = folder.manifest()
     try:
         results = _results(stream, folder, manifest, reports)
-        logged = _log_batch(stream, name, results if manifest else None)
+        logged = _log_batch(stream, name, manifest, results)
     except BatchClosed:
         return Committed()
     except Halted as halt:
@@ -125,12 +125,12 @@ def _failure(report: Report) -> SliceResult:
     return SliceResult(failure=Failure.DIED, error=error or "no result")
 
 
-def _log_batch(stream: Stream, name: str, results: list[SliceResult] | None) -> Logged:
-    """Make the log say, once, whether the batch was added or aborted. None stands for lost results."""
+def _log_batch(stream: Stream, name: str, manifest: Manifest | None, results: list[SliceResult]) -> Logged:
+    """Make the log say, once, whether the batch was added or aborted."""
     number, location = batch_number(name), stream.settings.table
-    parts = [part for result in results or [] for part in result.parts]
+    parts = [part for result in results for part in result.parts]
     columns: list[Field] = []
-    for result in results or []:
+    for result in results:
         columns = merge(columns, result.columns)
 
     reason, conflict = "", None
@@ -143,22 +143,27 @@ def _log_batch(stream: Stream, name: str, results: list[SliceResult] | None) -> 
             version = delta_log.version_of(location, stream.app_id, logged or 0, snapshot.version())
             return Logged(logged, version, reason)
         # The results are written once, so every committer finds alike that there is nothing to add.
-        if not parts and not columns and (results is not None or snapshot is None):
+        if not parts and not columns and (manifest or snapshot is None):
             return Logged(stream.last_transaction)
         try:
             if snapshot is None:
-                table.create(location, columns)
+                table.create(location, columns, manifest.partition_by if manifest else [])
             elif stream.table_id is None:
                 table.pin(stream, snapshot)
             else:
-                reason = _advance(stream, snapshot, number, columns, parts, lost=results is None)
+                reason = _advance(stream, snapshot, number, columns, parts, manifest)
         except CommitFailedError as error:
             conflict = error
     raise TidyloadError(f"Batch {number} could not be committed: {conflict}")
 
 
 def _advance(
-    stream: Stream, snapshot: DeltaTable, number: int, columns: list[Field], parts: list[Part], *, lost: bool
+    stream: Stream,
+    snapshot: DeltaTable,
+    number: int,
+    columns: list[Field],
+    parts: list[Part],
+    manifest: Manifest | None,
 ) -> str:
     """Make the next commit that the batch needs. Returns the reason if that is its abort."""
     current = table.fields(snapshot)
@@ -170,7 +175,7 @@ def _advance(
         if changed := [field for field in wanted if field not in current]:
             table.add_columns(snapshot, changed)
             return ""
-        reason = "Its manifest was deleted." if lost else _missing_part(stream, parts)
+        reason = _why_not(stream, snapshot, manifest, parts)
     if reason:
         table.commit(snapshot, stream, table.aborted(number), [])
     else:
@@ -178,7 +183,12 @@ def _advance(
     return reason
 
 
-def _missing_part(stream: Stream, parts: list[Part]) -> str:
+def _why_not(stream: Stream, snapshot: DeltaTable, manifest: Manifest | None, parts: list[Part]) -> str:
+    if manifest is None:
+        return "Its manifest was deleted."
+    planned, actual = manifest.partition_by, snapshot.metadata().partition_columns
+    if [name.lower() for name in planned] != [name.lower() for name in actual]:
+        return "The table's partitioning changed while it was being read."
     location = stream.settings.table
     heads = aws.each(lambda part: objects.head(location.bucket, location.prefix + part.path), parts)
     for part, head in zip(parts, heads, strict=True):

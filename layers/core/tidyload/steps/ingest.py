@@ -14,6 +14,7 @@ from tidyload.columns import RESCUED, ColumnConflict, Field, merge
 from tidyload.downloads import Download, fetch_groups
 from tidyload.errors import FileFault, FileTooLarge
 from tidyload.manifests import BatchFolder, Entry, Manifest, Outcome, SliceResult, batch_number
+from tidyload.partitions import PartitionCheck
 from tidyload.parts import PartWriter
 from tidyload.settings import Settings, parse_settings
 from tidyload.state import State
@@ -55,6 +56,7 @@ class SliceReader:
         self._planned = self._known = manifest.columns
         self._used: list[Field] = []
         self._last_fields: list[Field] = []
+        self._partition_by = manifest.partition_by
         self._rows = self._writer()
         self._now = datetime.now(UTC)
 
@@ -114,9 +116,10 @@ class SliceReader:
         }
         fields: list[Field] = []
         rows = rescued = 0
+        partitioning = PartitionCheck(self._partition_by, self._planned, file.uri)
         for chunk in self._chunks(file):
             fields = merge(fields, chunk.fields) if fields else chunk.fields
-            table = chunk.table
+            table = partitioning.checked(chunk.table, chunk.fields)
             rows += table.num_rows
             rescued += table.num_rows - table[RESCUED].null_count
             for name, value in origin.items():
@@ -141,4 +144,4 @@ class SliceReader:
             self._used, self._last_fields = merge(self._used, fields), fields
 
     def _writer(self) -> PartWriter:
-        return PartWriter(self._settings.table, self._batch, self._scratch)
+        return PartWriter(self._settings.table, self._batch, self._scratch, self._partition_by)

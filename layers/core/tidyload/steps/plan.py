@@ -7,8 +7,9 @@ import uuid
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from deltalake import DeltaTable
+
 from tidyload import aws, table
-from tidyload.columns import Field
 from tidyload.manifests import BatchFolder, Entry, Manifest
 from tidyload.state import State
 from tidyload.state.files import IN_TABLE
@@ -52,21 +53,23 @@ def plan(state: State, lease: Lease, last: Load, *, aborted: bool = False, faile
 
 
 def next_batch(
-    state: State, stream: Stream, lease: Lease, last: Load, columns: list[Field] | None = None
+    state: State, stream: Stream, lease: Lease, last: Load, snapshot: DeltaTable | None = None
 ) -> Load:
     """The open batch if there is one, or else a new one."""
     # The batch number was read before the files are, so none of them can be in a batch that has closed.
     if stream.open_batch is None and (files := _choose(state, stream, lease)):
         entries = _entries(state, stream, files)
-        columns = table.data_columns(table.open_checked(stream)) if columns is None else columns
+        snapshot = snapshot or table.open_checked(stream)
+        columns, partition_by = table.data_columns(snapshot), table.partition_by(snapshot, stream.settings)
+        manifest = Manifest(dict(stream.options), columns, cut(entries), partition_by)
         # Each attempt has a folder of its own, so a late planner's manifest is never taken for this one.
         name = f"{stream.batch + 1}-{uuid.uuid4().hex[:12]}"
-        BatchFolder(stream, name).write_manifest(Manifest(dict(stream.options), columns, cut(entries)))
+        BatchFolder(stream, name).write_manifest(manifest)
         state.batches.open(stream, lease, name)
     if stream.open_batch is None:
         return _end(stream, lease, last, "done")
-    manifest = BatchFolder(stream, stream.open_batch).manifest()
-    slices = tuple(range(len(manifest.slices) if manifest else 0))
+    opened = BatchFolder(stream, stream.open_batch).manifest()
+    slices = tuple(range(len(opened.slices) if opened else 0))
     steps = last.steps + len(slices) + STEPS_PER_BATCH
     return replace(last, next="batch", batch=stream.open_batch, slices=slices, steps=steps)
 
