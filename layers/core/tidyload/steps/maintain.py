@@ -1,50 +1,89 @@
 """Keeps the table healthy. It takes no lease, so it never holds up loading."""
 
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
-from tidyload import aws
+from deltalake import DeltaTable
+
+from tidyload import audit, aws, compaction, table
+from tidyload.errors import Halted
 from tidyload.locations import Location
 from tidyload.manifests import batch_number
 from tidyload.state import State
 from tidyload.state.records import Stream
 
-if TYPE_CHECKING:
-    from mypy_boto3_s3.type_defs import ObjectTypeDef
-
-KEEP_SECONDS = 7 * 86400
+MANIFEST_SECONDS = 7 * 86400
+ORPHAN_SECONDS = 86400  # whatever the table's own retention says: a younger file may await its commit
+RESERVE_SECONDS = 60
+_DATA_FILE = re.compile(r"(?:[^/]+=[^/]*/)*part-(?:(?P<batch>[0-9]{8,})|[0-9]{5})-[^/]+\.parquet")
 
 
 @dataclass(frozen=True)
 class Maintained:
+    compacted: bool = False
+    orphans_removed: int = 0
     manifests_removed: int = 0
 
 
 def maintain(state: State, seconds_left: Callable[[], float]) -> Maintained:
-    return Maintained(_remove_manifests(state.stream(), time.time() - KEEP_SECONDS, seconds_left))
-
-
-def _remove_manifests(stream: Stream, before: float, seconds_left: Callable[[], float]) -> int:
-    folder = stream.work / "batches"
-    old = (
-        each["Key"]
-        for each in _listing(folder)
-        if batch_number(each["Key"].removeprefix(folder.prefix)) <= stream.closed_batch
-        and each["LastModified"].timestamp() < before
+    stream = state.stream()
+    # Read before the log is, so that the snapshot has every batch up to this one.
+    closed = stream.closed_batch
+    try:
+        snapshot = table.open_checked(stream)
+    except Halted:
+        return Maintained()
+    # After a truncate or an overwrite, the files that no version names may be the only way back.
+    if not audit.read_log(stream):
+        return Maintained()
+    bucket = stream.settings.table.bucket
+    manifests = _remove(bucket, _old_manifests(stream, closed), seconds_left)
+    if snapshot is None or not stream.table_id:
+        return Maintained(manifests_removed=manifests)
+    orphans = _remove(bucket, _orphans(stream, snapshot, closed), seconds_left)
+    snapshot.cleanup_metadata()
+    compacted = compaction.is_worth_it(snapshot) and compaction.compact(
+        table.url(stream.settings.table), table.storage_options(), seconds_left() - RESERVE_SECONDS
     )
+    return Maintained(compacted, orphans, manifests)
+
+
+def _old_manifests(stream: Stream, closed: int) -> Iterator[str]:
+    folder, before = stream.work / "batches", time.time() - MANIFEST_SECONDS
+    for key, modified in _listing(folder):
+        if modified < before and batch_number(key.removeprefix(folder.prefix)) <= closed:
+            yield key
+
+
+def _orphans(stream: Stream, snapshot: DeltaTable, closed: int) -> Iterator[str]:
+    """The data files that a full vacuum would take, less those that could still be needed."""
+    location = stream.settings.table
+    unnamed = set(snapshot.vacuum(dry_run=True, full=True))
+    unnamed |= {unquote(path) for path in unnamed}
+    # What is older than the table belongs to one that was here before it.
+    after, before = snapshot.metadata().created_time // 1000, time.time() - ORPHAN_SECONDS
+    for key, modified in _listing(location) if unnamed else []:
+        path = key.removeprefix(location.prefix)
+        name = _DATA_FILE.fullmatch(path)
+        if name and path in unnamed and after <= modified < before and int(name["batch"] or 0) <= closed:
+            yield key
+
+
+def _remove(bucket: str, keys: Iterable[str], seconds_left: Callable[[], float]) -> int:
     removed = 0
-    for keys in aws.batched(old, 1000):
-        reply = aws.s3().delete_objects(Bucket=folder.bucket, Delete={"Objects": [{"Key": k} for k in keys]})
+    for some in aws.batched(keys, 1000):
+        reply = aws.s3().delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": key} for key in some]})
         removed += len(reply.get("Deleted", []))
-        if seconds_left() < 60:
+        if seconds_left() < 5 * RESERVE_SECONDS:
             break
     return removed
 
 
-def _listing(folder: Location) -> Iterator["ObjectTypeDef"]:
+def _listing(folder: Location) -> Iterator[tuple[str, float]]:
     for page in (
         aws.s3().get_paginator("list_objects_v2").paginate(Bucket=folder.bucket, Prefix=folder.prefix)
     ):
-        yield from page.get("Contents", [])
+        yield from ((each["Key"], each["LastModified"].timestamp()) for each in page.get("Contents", []))
