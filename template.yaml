@@ -11,17 +11,18 @@ Parameters:
   Source:
     Type: String
     Description: The folder that files land in, as s3://BUCKET/PREFIX/. It cannot change.
-    AllowedPattern: "s3://[a-z0-9][a-z0-9.-]+(/.*)?"
-    ConstraintDescription: must be s3://BUCKET/PREFIX/
+    AllowedPattern: "(s3[an]?://|(dbfs:)?/Volumes/).+"
+    ConstraintDescription: is not a location. Use s3://BUCKET/PREFIX/ or /Volumes/CATALOG/SCHEMA/VOLUME/PREFIX/
   Table:
     Type: String
     Description: The Delta table's folder, outside the source, as s3://BUCKET/PREFIX/. It cannot change.
-    AllowedPattern: "s3://[a-z0-9][a-z0-9.-]+(/.*)?"
-    ConstraintDescription: must be s3://BUCKET/PREFIX/
+    AllowedPattern: "(s3[an]?://|(dbfs:)?/Volumes/).+"
+    ConstraintDescription: is not a location. Use s3://BUCKET/PREFIX/ or /Volumes/CATALOG/SCHEMA/VOLUME/PREFIX/
   CleanSource:
     Type: String
-    Description: What happens to a loaded file once its retention has passed.
+    Description: What happens to a loaded file once its retention has passed (OFF, MOVE or DELETE).
     AllowedValues: ["OFF", MOVE, DELETE]
+    ConstraintDescription: use one of OFF, MOVE, DELETE
     Default: "OFF"
   RetentionDuration:
     Type: String
@@ -35,16 +36,19 @@ Parameters:
     Type: String
     Description: Keep a run alive until cleaning is done.
     AllowedValues: ["true", "false"]
+    ConstraintDescription: use one of true, false
     Default: "false"
   WhenIdle:
     Type: String
     Description: Clean even when no file arrives.
     AllowedValues: ["true", "false"]
+    ConstraintDescription: use one of true, false
     Default: "false"
   Trigger:
     Type: String
     Description: What starts a run. Under manual, only `tidyload run` does.
     AllowedValues: [events, schedule, manual]
+    ConstraintDescription: use one of events, schedule, manual
     Default: events
   Format:
     Type: String
@@ -60,24 +64,117 @@ Parameters:
     Default: ""
   Options:
     Type: String
-    Description: 'Any other options, as a JSON object: {"pathGlobFilter": "*.csv"}.'
+    Description: 'Any other options, volumes included, as a JSON object: {"pathGlobFilter": "*.csv"}.'
     Default: "{}"
+  SourceKmsKey:
+    Type: String
+    Description: The customer managed KMS key of the source's files, if any. Put commas between several.
+    AllowedPattern: '(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+(,arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)*)?'
+    ConstraintDescription: use a key's ARN, arn:aws:kms:REGION:ACCOUNT:key/ID, and not an alias
+    Default: ""
+  TableKmsKey:
+    Type: String
+    Description: A customer managed KMS key to encrypt the table with. Leave empty for the bucket's default.
+    AllowedPattern: '(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?'
+    ConstraintDescription: use a key's ARN, arn:aws:kms:REGION:ACCOUNT:key/ID, and not an alias
+    Default: ""
+  SourceTopic:
+    Type: String
+    Description: An SNS topic that already gets the bucket's events, to use in place of EventBridge.
+    AllowedPattern: '(arn:aws[a-z-]*:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?'
+    ConstraintDescription: use a standard topic's ARN, arn:aws:sns:REGION:ACCOUNT:NAME
+    Default: ""
+  EventBridge:
+    Type: String
+    Description: Turn on the bucket's EventBridge delivery. With false, send its notifications to QueueArn.
+    AllowedValues: ["true", "false"]
+    ConstraintDescription: use one of true, false
+    Default: "true"
+  GlueDatabase:
+    Type: String
+    Description: A Glue database to register the table in, for Athena. It is created if it is missing.
+    AllowedPattern: '[a-z0-9_-]{0,255}'
+    ConstraintDescription: use lower-case letters, digits, underscores and hyphens
+    Default: ""
+  GlueTable:
+    Type: String
+    Description: The table's name in Glue. Leave empty for the stream's, in lower case with underscores.
+    AllowedPattern: '[a-z0-9_]{0,255}'
+    ConstraintDescription: use lower-case letters, digits and underscores
+    Default: ""
+  AlarmTopic:
+    Type: String
+    Description: The SNS topic that alarms go to. Leave empty for a new one.
+    AllowedPattern: '(arn:aws[a-z-]*:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?'
+    ConstraintDescription: use a standard topic's ARN, arn:aws:sns:REGION:ACCOUNT:NAME
+    Default: ""
+  AlarmEmail:
+    Type: String
+    Description: An address to subscribe to the alarms. AWS sends it a link to confirm.
+    AllowedPattern: '([^@\s]+@[^@\s]+\.[^@\s]+)?'
+    ConstraintDescription: use one email address
+    Default: ""
+  BacklogAlarmMinutes:
+    Type: Number
+    Description: Alarm when a file has waited this long to be loaded.
+    MinValue: 5
+    MaxValue: 100000
+    ConstraintDescription: use a whole number from 5 to 100,000
+    Default: 60
+  CleaningAlarmHours:
+    Type: Number
+    Description: Alarm when a file has been due for cleaning for this long.
+    MinValue: 24
+    MaxValue: 100000
+    ConstraintDescription: use a whole number from 24 to 100,000
+    Default: 96
+  Dashboard:
+    Type: String
+    Description: Make a CloudWatch dashboard for the stream.
+    AllowedValues: ["true", "false"]
+    ConstraintDescription: use one of true, false
+    Default: "true"
+  Tracing:
+    Type: String
+    Description: Trace runs and functions with X-Ray.
+    AllowedValues: ["true", "false"]
+    ConstraintDescription: use one of true, false
+    Default: "false"
+  LogRetentionDays:
+    Type: Number
+    Description: How long logs are kept.
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
+    ConstraintDescription: >-
+      use one of 1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653
+    Default: 30
   IngestMemory:
     Type: Number
     Description: The ingest function's memory in MB. Lambda gives one vCPU for each 1,769.
     MinValue: 1024
     MaxValue: 10240
+    ConstraintDescription: use a whole number from 1,024 to 10,240
     Default: 1769
   ExistingState:
     Type: String
     Description: Go on from the state table that an earlier stack of this stream left. Keep it as first set.
     AllowedValues: ["true", "false"]
+    ConstraintDescription: use one of true, false
     Default: "false"
 
 Conditions:
   CreatesState: !Equals [!Ref ExistingState, "false"]
   Cleans: !Not [!Equals [!Ref CleanSource, "OFF"]]
   Moves: !Equals [!Ref CleanSource, MOVE]
+  HasSourceKey: !Not [!Equals [!Ref SourceKmsKey, ""]]
+  HasTableKey: !Not [!Equals [!Ref TableKmsKey, ""]]
+  MovesWithKey: !And [!Condition Moves, !Condition HasSourceKey]
+  HasSourceTopic: !Not [!Equals [!Ref SourceTopic, ""]]
+  UsesEventBridge: !And [!Equals [!Ref EventBridge, "true"], !Not [!Condition HasSourceTopic]]
+  HasGlue: !Not [!Equals [!Ref GlueDatabase, ""]]
+  CreatesAlarmTopic: !Equals [!Ref AlarmTopic, ""]
+  HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
+  HasDashboard: !Equals [!Ref Dashboard, "true"]
+  Traces: !Equals [!Ref Tracing, "true"]
 
 Globals:
   Function:
@@ -87,9 +184,15 @@ Globals:
     MemorySize: 512
     Layers:
       - !Ref CoreLayer
+    Tracing: !If [Traces, Active, PassThrough]
+    LoggingConfig:
+      LogGroup: !Ref Logs
     Environment:
       Variables:
         STREAM_NAME: !Ref StreamName
+        TABLE_KMS_KEY: !Ref TableKmsKey
+        # Never set in a stack. `sam local invoke --env-vars` can give a value only to what is named here.
+        AWS_ENDPOINT_URL: !Ref AWS::NoValue
 
 Resources:
   # ---- Layers. pyarrow and deltalake do not fit in one function.
@@ -130,6 +233,47 @@ Resources:
       CompatibleArchitectures: [arm64]
       RetentionPolicy: Delete
 
+  # ---- What the roles share. They are written out, as SAM's own may write to any log group.
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  LoggingPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [logs:CreateLogStream, logs:PutLogEvents]
+            Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:${Logs}:log-stream:*
+          - !If
+            - Traces
+            - Effect: Allow
+              Action:
+                - xray:PutTraceSegments
+                - xray:PutTelemetryRecords
+                - xray:GetSamplingRules
+                - xray:GetSamplingTargets
+              Resource: "*"  # these actions take no other
+            - !Ref AWS::NoValue
+
+  TableKeyPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasTableKey
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [kms:Decrypt, kms:GenerateDataKey]
+            Resource: !Ref TableKmsKey
+            Condition:
+              StringEquals:
+                kms:ViaService: !Sub s3.${AWS::Region}.amazonaws.com
+
   # ---- Settings are checked before anything that uses them is made, and put in force last.
 
   SetupFunction:
@@ -137,39 +281,68 @@ Resources:
     Properties:
       FunctionName: !Sub tidyload-${StreamName}_setup
       CodeUri: functions/setup
-      Timeout: 180
+      Role: !GetAtt SetupRole.Arn
+      Timeout: 280
       Layers:
         - !Ref DeltaLayer
+
+  SetupRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns:
+        - !Ref LoggingPolicy
+        - !If [HasTableKey, !Ref TableKeyPolicy, !Ref AWS::NoValue]
       Policies:
-        - Statement:
-            - Effect: Allow
-              Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem]
-              Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
-            - Effect: Allow
-              Action: ssm:GetParametersByPath
-              Resource:
-                - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/tidyload/streams
-                - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/tidyload/streams/*
+        - PolicyName: setup
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:DescribeTable, dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem]
+                Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
+              - Effect: Allow
+                Action: ssm:GetParametersByPath
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/tidyload/streams
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/tidyload/streams/*
+              - Effect: Allow
+                Action: cloudformation:DescribeStacks
+                Resource: !Ref AWS::StackId
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource:
+                  - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:tidyload-${StreamName}_discover
+                  - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:tidyload-${StreamName}_commit
+                  - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:tidyload-${StreamName}_clean
+
+  # Apart from the role, because only Settings can say which buckets a volume path stands for.
+  SetupBucketPolicy:
+    Type: AWS::IAM::Policy
+    Properties:
+      PolicyName: buckets
+      Roles:
+        - !Ref SetupRole
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [s3:ListBucket, s3:GetEncryptionConfiguration]
+            Resource:
+              - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
+              - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}
+          - Effect: Allow
+            Action: s3:GetObject
+            Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_delta_log/*
+          - !If
+            - UsesEventBridge
             - Effect: Allow
               Action: [s3:GetBucketNotification, s3:PutBucketNotification]
-              Resource: !Sub
-                - arn:${AWS::Partition}:s3:::${Bucket}
-                - Bucket: !Select [2, !Split ["/", !Ref Source]]
-            - Effect: Allow
-              Action: s3:ListBucket
-              Resource: !Sub
-                - arn:${AWS::Partition}:s3:::${Bucket}
-                - Bucket: !Select [2, !Split ["/", !Ref Table]]
-            - Effect: Allow
-              Action: s3:GetObject
-              Resource: !Sub
-                - arn:${AWS::Partition}:s3:::${Path}*_delta_log/*
-                - Path: !Select [1, !Split ["s3://", !Ref Table]]
-            - Effect: Allow
-              Action: lambda:InvokeFunction
-              Resource:
-                - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:tidyload-${StreamName}_discover
-                - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:tidyload-${StreamName}_clean
+              Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
+            - !Ref AWS::NoValue
 
   Settings:
     Type: Custom::Settings
@@ -178,6 +351,7 @@ Resources:
       ServiceTimeout: 300
       StreamName: !Ref StreamName
       ExistingState: !Ref ExistingState
+      GlueTable: !Ref GlueTable
       Source: !Ref Source
       Table: !Ref Table
       CleanSource: !Ref CleanSource
@@ -193,12 +367,13 @@ Resources:
 
   Activation:
     Type: Custom::Activation
-    DependsOn: [Registration, ObjectCreatedRule, QueuePolicy, DiscoverFunction]
+    DependsOn: [Registration, SetupBucketPolicy, QueuePolicy, DiscoverFunction]
     Properties:
       ServiceToken: !GetAtt SetupFunction.Arn
       ServiceTimeout: 300
       StateTable: !If [CreatesState, !Ref StateTable, !Sub "tidyload-${StreamName}"]
       Workflow: !Ref Workflow
+      Subscription: !If [HasSourceTopic, !Ref SourceSubscription, ""]  # so that the first listing follows it
       Source: !Ref Source
       Table: !Ref Table
       CleanSource: !Ref CleanSource
@@ -211,6 +386,22 @@ Resources:
       Schema: !Ref Schema
       SchemaHints: !Ref SchemaHints
       Options: !Ref Options
+      # These go into the state too, so that a stack that replaces this one starts from them.
+      Stack:
+        SourceKmsKey: !Ref SourceKmsKey
+        TableKmsKey: !Ref TableKmsKey
+        SourceTopic: !Ref SourceTopic
+        EventBridge: !Ref EventBridge
+        GlueDatabase: !Ref GlueDatabase
+        GlueTable: !Ref GlueTable
+        AlarmTopic: !Ref AlarmTopic
+        AlarmEmail: !Ref AlarmEmail
+        BacklogAlarmMinutes: !Ref BacklogAlarmMinutes
+        CleaningAlarmHours: !Ref CleaningAlarmHours
+        Dashboard: !Ref Dashboard
+        Tracing: !Ref Tracing
+        LogRetentionDays: !Ref LogRetentionDays
+        IngestMemory: !Ref IngestMemory
 
   # Tells the tidyload command, and other streams on the same source, that this stream exists.
   Registration:
@@ -223,7 +414,7 @@ Resources:
         "source": "s3://${Settings.SourceBucket}/${Settings.SourcePrefix}",
         "table": "s3://${Settings.TableBucket}/${Settings.TablePrefix}",
         "archive": "s3://${Settings.SourceBucket}/${Settings.ArchivePrefix}",
-        "queue": "${Queue}", "deadLetters": "${DeadLetterQueue}"}
+        "queue": "${Queue}", "deadLetters": "${DeadLetterQueue}", "stack": "${AWS::StackId}"}
 
   # ---- State
 
@@ -289,10 +480,41 @@ Resources:
             Condition:
               ArnEquals:
                 aws:SourceArn: !GetAtt ObjectCreatedRule.Arn
+          # For a classic notification. A bucket's ARN names no account, so the owner is checked too.
+          - Effect: Allow
+            Principal: {Service: s3.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt Queue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
+              StringEquals:
+                aws:SourceAccount: !Ref AWS::AccountId
+          - !If
+            - HasSourceTopic
+            - Effect: Allow
+              Principal: {Service: sns.amazonaws.com}
+              Action: sqs:SendMessage
+              Resource: !GetAtt Queue.Arn
+              Condition:
+                ArnEquals:
+                  aws:SourceArn: !Ref SourceTopic
+            - !Ref AWS::NoValue
+
+  SourceSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasSourceTopic
+    DependsOn: QueuePolicy
+    Properties:
+      TopicArn: !Ref SourceTopic
+      Protocol: sqs
+      Endpoint: !GetAtt Queue.Arn
+      RawMessageDelivery: true
 
   ObjectCreatedRule:
     Type: AWS::Events::Rule
     Properties:
+      State: !If [UsesEventBridge, ENABLED, DISABLED]
       EventPattern:
         source: [aws.s3]
         detail-type: [Object Created, Object Restore Completed]
@@ -326,6 +548,7 @@ Resources:
     Properties:
       FunctionName: !Sub tidyload-${StreamName}_discover
       CodeUri: functions/discover
+      Role: !GetAtt DiscoverRole.Arn
       Timeout: 120
       RecursiveLoop: Allow  # a long listing invokes itself to go on, each time from a later key
       Events:
@@ -339,32 +562,50 @@ Resources:
           Properties:
             Schedule: !GetAtt Settings.Backfill
             Input: '{"action": "backfill"}'
+        Watch:
+          Type: Schedule
+          Properties:
+            Schedule: rate(15 minutes)
+            Input: '{"action": "watch"}'
+
+  DiscoverRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns:
+        - !Ref LoggingPolicy
       Policies:
-        - Statement:
-            - Effect: Allow
-              Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:UpdateItem]
-              Resource:
-                - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
-                - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}/index/queues
-            - Effect: Allow
-              Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
-              Resource: !GetAtt Queue.Arn
-            # Here and below: without ListBucket, S3 answers 403 for a key that is missing.
-            - Effect: Allow
-              Action: s3:ListBucket
-              Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
-            - Effect: Allow
-              Action: s3:GetObject
-              Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
-            - Effect: Allow
-              Action: states:StartExecution
-              Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:tidyload-${StreamName}
-            - Effect: Allow
-              Action: states:DescribeExecution
-              Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:tidyload-${StreamName}:*
-            - Effect: Allow
-              Action: lambda:InvokeFunction
-              Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:tidyload-${StreamName}_discover
+        - PolicyName: discover
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:UpdateItem]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}/index/queues
+              - Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
+                Resource: !GetAtt Queue.Arn
+              # Here and below: without ListBucket, S3 answers 403 for a key that is missing.
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
+              - Effect: Allow
+                Action: states:StartExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:tidyload-${StreamName}
+              - Effect: Allow
+                Action: states:DescribeExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:tidyload-${StreamName}:*
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:tidyload-${StreamName}_discover
 
   # ---- A run
 
@@ -372,99 +613,158 @@ Resources:
     Type: AWS::Serverless::StateMachine
     Properties:
       Name: !Sub tidyload-${StreamName}
+      Role: !GetAtt WorkflowRole.Arn
+      Tracing:
+        Enabled: !If [Traces, true, false]
       DefinitionUri: functions/orchestrator/workflow.asl.json
       DefinitionSubstitutions:
         Orchestrator: !GetAtt OrchestratorFunction.Arn
         Ingest: !GetAtt IngestFunction.Arn
         Commit: !GetAtt CommitFunction.Arn
         Clean: !GetAtt CleanFunction.Arn
+
+  WorkflowRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: states.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns:
+        - !Ref LoggingPolicy
       Policies:
-        - Statement:
-            - Effect: Allow
-              Action: lambda:InvokeFunction
-              Resource:
-                - !GetAtt OrchestratorFunction.Arn
-                - !GetAtt IngestFunction.Arn
-                - !GetAtt CommitFunction.Arn
-                - !GetAtt CleanFunction.Arn
+        - PolicyName: workflow
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource:
+                  - !GetAtt OrchestratorFunction.Arn
+                  - !GetAtt IngestFunction.Arn
+                  - !GetAtt CommitFunction.Arn
+                  - !GetAtt CleanFunction.Arn
 
   OrchestratorFunction:
     Type: AWS::Serverless::Function
     Properties:
       FunctionName: !Sub tidyload-${StreamName}_orchestrator
       CodeUri: functions/orchestrator
+      Role: !GetAtt OrchestratorRole.Arn
       Timeout: 300
       MemorySize: 1024
       Layers:
         - !Ref DeltaLayer
+
+  OrchestratorRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns:
+        - !Ref LoggingPolicy
+        - !If [HasTableKey, !Ref TableKeyPolicy, !Ref AWS::NoValue]
       Policies:
-        - Statement:
-            - Effect: Allow
-              Action:
-                - dynamodb:GetItem
-                - dynamodb:BatchGetItem
-                - dynamodb:Query
-                - dynamodb:PutItem
-                - dynamodb:UpdateItem
-                - dynamodb:DeleteItem
-              Resource:
-                - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
-                - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}/index/queues
-            - Effect: Allow
-              Action: s3:ListBucket
-              Resource:
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}
-            - Effect: Allow
-              Action: s3:GetObject
-              Resource:
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_delta_log/*
-            - Effect: Allow
-              Action: [s3:GetObject, s3:PutObject]
-              Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_tidyload/${StreamName}/*
-            - Effect: Allow
-              Action: states:StartExecution
-              Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:tidyload-${StreamName}
-            - Effect: Allow
-              Action: states:DescribeExecution
-              Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:tidyload-${StreamName}:*
+        - PolicyName: orchestrator
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:UpdateItem
+                  - dynamodb:DeleteItem
+                Resource:
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}/index/queues
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_delta_log/*
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_tidyload/${StreamName}/*
+              - Effect: Allow
+                Action: states:StartExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:tidyload-${StreamName}
+              - Effect: Allow
+                Action: states:DescribeExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:tidyload-${StreamName}:*
 
   IngestFunction:
     Type: AWS::Serverless::Function
     Properties:
       FunctionName: !Sub tidyload-${StreamName}_ingest
       CodeUri: functions/ingest
+      Role: !GetAtt IngestRole.Arn
       Timeout: 900
       MemorySize: !Ref IngestMemory
       EphemeralStorage: {Size: 10240}
       Layers:
         - !Ref ArrowLayer
+
+  IngestRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns:
+        - !Ref LoggingPolicy
+        - !If [HasTableKey, !Ref TableKeyPolicy, !Ref AWS::NoValue]
       Policies:
-        - Statement:
-            - Effect: Allow
-              Action: [dynamodb:GetItem, dynamodb:BatchGetItem]
-              Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
-            - Effect: Allow
-              Action: s3:ListBucket
-              Resource:
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}
-            - Effect: Allow
-              Action: s3:GetObject
-              Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
-            - Effect: Allow
-              Action: [s3:GetObject, s3:PutObject]
-              Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_tidyload/${StreamName}/*
-            - Effect: Allow
-              Action: s3:PutObject
-              Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}*.parquet
+        - PolicyName: ingest
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:BatchGetItem]
+                Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_tidyload/${StreamName}/*
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}*.parquet
+              - Effect: Deny  # a checkpoint is Parquet too
+                Action: s3:PutObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_delta_log/*
+              - !If
+                - HasSourceKey
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Split [",", !Ref SourceKmsKey]
+                  Condition:
+                    StringEquals:
+                      kms:ViaService: !Sub s3.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
 
   CommitFunction:
     Type: AWS::Serverless::Function
     Properties:
       FunctionName: !Sub tidyload-${StreamName}_commit
       CodeUri: functions/commit
+      Role: !GetAtt CommitRole.Arn
       Timeout: 900
       MemorySize: 1769
       Events:
@@ -475,73 +775,319 @@ Resources:
             Input: '{"action": "maintain"}'
       Layers:
         - !Ref DeltaLayer
+
+  CommitRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns:
+        - !Ref LoggingPolicy
+        - !If [HasTableKey, !Ref TableKeyPolicy, !Ref AWS::NoValue]
       Policies:
-        - Statement:
-            - Effect: Allow
-              Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem, dynamodb:BatchWriteItem]
-              Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
-            - Effect: Allow
-              Action: s3:ListBucket
-              Resource:
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}
-            - Effect: Allow
-              Action: s3:GetObject
-              Resource:
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}*
-            # Besides the log, it compacts data files and removes those that no version names.
-            - Effect: Allow
-              Action: [s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
-              Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}*
+        - PolicyName: commit
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem, dynamodb:BatchWriteItem]
+                Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}*
+              # Besides the log, it compacts data files and removes those that no version names.
+              - Effect: Allow
+                Action: [s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}*
+              - !If
+                - HasGlue
+                - Effect: Allow
+                  Action: [glue:CreateDatabase, glue:GetTable, glue:CreateTable, glue:UpdateTable]
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${GlueDatabase}
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${GlueDatabase}/${Settings.GlueTable}
+                - !Ref AWS::NoValue
 
   CleanFunction:
     Type: AWS::Serverless::Function
     Properties:
       FunctionName: !Sub tidyload-${StreamName}_clean
       CodeUri: functions/clean
+      Role: !GetAtt CleanRole.Arn
       Timeout: 900
       MemorySize: 1024
+
+  CleanRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns:
+        - !Ref LoggingPolicy
+        - !If [HasTableKey, !Ref TableKeyPolicy, !Ref AWS::NoValue]
       Policies:
-        - Statement:
-            - Effect: Allow
-              Action: [dynamodb:Query, dynamodb:PutItem, dynamodb:UpdateItem, dynamodb:DeleteItem]
-              Resource:
-                - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
-                - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}/index/queues
-            # It reads its own state, and that of any other stream on the same source.
-            - Effect: Allow
-              Action: [dynamodb:GetItem, dynamodb:BatchGetItem]
-              Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-*
-            - Effect: Allow
-              Action: ssm:GetParametersByPath
-              Resource:
-                - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/tidyload/streams
-                - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/tidyload/streams/*
-            - Effect: Allow
-              Action: states:DescribeExecution
-              Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:tidyload-${StreamName}:*
-            - Effect: Allow
-              Action: s3:ListBucket
-              Resource:
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
-                - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}
-            - Effect: Allow
-              Action: s3:GetObject
-              Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_delta_log/*
-            # A conditional delete needs GetObject too.
-            - !If
-              - Cleans
+        - PolicyName: clean
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
               - Effect: Allow
-                Action: [s3:GetObject, s3:GetObjectTagging, s3:DeleteObject]
-                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
-              - !Ref AWS::NoValue
-            - !If
-              - Moves
+                Action: [dynamodb:Query, dynamodb:PutItem, dynamodb:UpdateItem, dynamodb:DeleteItem]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-${StreamName}/index/queues
+              # It reads its own state, and that of any other stream on the same source.
               - Effect: Allow
-                Action: [s3:GetObject, s3:PutObject, s3:PutObjectTagging, s3:AbortMultipartUpload]
-                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.ArchivePrefix}*
-              - !Ref AWS::NoValue
+                Action: [dynamodb:GetItem, dynamodb:BatchGetItem]
+                Resource: !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/tidyload-*
+              - Effect: Allow
+                Action: ssm:GetParametersByPath
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/tidyload/streams
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/tidyload/streams/*
+              - Effect: Allow
+                Action: states:DescribeExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:tidyload-${StreamName}:*
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}
+                  - !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.TableBucket}/${Settings.TablePrefix}_delta_log/*
+              # A conditional delete needs GetObject too.
+              - !If
+                - Cleans
+                - Effect: Allow
+                  Action: [s3:GetObject, s3:DeleteObject]
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
+                - !Ref AWS::NoValue
+              # A copy takes the object's tags and annotations with it.
+              - !If
+                - Moves
+                - Effect: Allow
+                  Action: [s3:GetObjectTagging, s3:GetObjectAnnotation]
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.SourcePrefix}*
+                - !Ref AWS::NoValue
+              - !If
+                - Moves
+                - Effect: Allow
+                  Action:
+                    - s3:GetObject
+                    - s3:PutObject
+                    - s3:PutObjectTagging
+                    - s3:PutObjectAnnotation
+                    - s3:AbortMultipartUpload
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${Settings.SourceBucket}/${Settings.ArchivePrefix}*
+                - !Ref AWS::NoValue
+              - !If
+                - MovesWithKey
+                - Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Split [",", !Ref SourceKmsKey]
+                  Condition:
+                    StringEquals:
+                      kms:ViaService: !Sub s3.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+
+  # ---- Watching. The gauges come every 15 minutes, and only when they are not zero.
+
+  Alarms:
+    Type: AWS::SNS::Topic
+    Condition: CreatesAlarmTopic
+    Properties:
+      TopicName: !Sub tidyload-${StreamName}_alarms
+
+  AlarmSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasAlarmEmail
+    Properties:
+      TopicArn: !If [CreatesAlarmTopic, !Ref Alarms, !Ref AlarmTopic]
+      Protocol: email
+      Endpoint: !Ref AlarmEmail
+
+  RunFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub tidyload-${StreamName}_run-failed
+      AlarmDescription: !Sub >-
+        A run failed. `tidyload status ${StreamName}` gives the reason.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions:
+        - {Name: StateMachineArn, Value: !Ref Workflow}
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions:
+        - !If [CreatesAlarmTopic, !Ref Alarms, !Ref AlarmTopic]
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub tidyload-${StreamName}_dead-letters
+      AlarmDescription: !Sub >-
+        Some events could not be recorded. Run `tidyload replay ${StreamName} --dead-letters`.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions:
+        - {Name: QueueName, Value: !GetAtt DeadLetterQueue.QueueName}
+      Statistic: Maximum
+      Period: 900
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions:
+        - !If [CreatesAlarmTopic, !Ref Alarms, !Ref AlarmTopic]
+
+  BacklogAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub tidyload-${StreamName}_old-backlog
+      AlarmDescription: !Sub >-
+        A file has waited long to be loaded. `tidyload status ${StreamName}` gives the reason.
+      Namespace: tidyload
+      MetricName: BacklogMinutes
+      Dimensions:
+        - {Name: service, Value: tidyload}
+        - {Name: stream, Value: !Ref StreamName}
+      Statistic: Maximum
+      Period: 900
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: !Ref BacklogAlarmMinutes
+      TreatMissingData: notBreaching
+      AlarmActions:
+        - !If [CreatesAlarmTopic, !Ref Alarms, !Ref AlarmTopic]
+
+  QuarantineAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub tidyload-${StreamName}_quarantine
+      AlarmDescription: !Sub >-
+        Some files could not be loaded. `tidyload status ${StreamName}` says which, and why.
+        Mend or remove them, then run `tidyload retry ${StreamName}`.
+      Namespace: tidyload
+      MetricName: FilesQuarantined
+      Dimensions:
+        - {Name: service, Value: tidyload}
+        - {Name: stream, Value: !Ref StreamName}
+      Statistic: Maximum
+      Period: 900
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions:
+        - !If [CreatesAlarmTopic, !Ref Alarms, !Ref AlarmTopic]
+
+  CleaningPausedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub tidyload-${StreamName}_cleaning-paused
+      AlarmDescription: !Sub >-
+        Cleaning is paused. `tidyload status ${StreamName}` says why, and how to resume it.
+      Namespace: tidyload
+      MetricName: CleaningPaused
+      Dimensions:
+        - {Name: service, Value: tidyload}
+        - {Name: stream, Value: !Ref StreamName}
+      Statistic: Maximum
+      Period: 900
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions:
+        - !If [CreatesAlarmTopic, !Ref Alarms, !Ref AlarmTopic]
+
+  CleaningOverdueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub tidyload-${StreamName}_cleaning-overdue
+      AlarmDescription: !Sub >-
+        Files are past their retention and still in the source. `tidyload status ${StreamName}` says what
+        blocks them. If no files arrive, run `tidyload clean ${StreamName}` or set cleanSource.whenIdle=true.
+      Namespace: tidyload
+      MetricName: CleaningOverdueHours
+      Dimensions:
+        - {Name: service, Value: tidyload}
+        - {Name: stream, Value: !Ref StreamName}
+      Statistic: Maximum
+      Period: 900
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: !Ref CleaningAlarmHours
+      TreatMissingData: notBreaching
+      AlarmActions:
+        - !If [CreatesAlarmTopic, !Ref Alarms, !Ref AlarmTopic]
+
+  StreamDashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Condition: HasDashboard
+    Properties:
+      DashboardName: !Sub tidyload-${StreamName}_${AWS::Region}  # an account's regions share these names
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "alarm", "width": 24, "height": 2, "properties": {"title": "Alarms", "alarms": [
+            "${RunFailedAlarm.Arn}", "${DeadLettersAlarm.Arn}", "${BacklogAlarm.Arn}",
+            "${QuarantineAlarm.Arn}", "${CleaningPausedAlarm.Arn}", "${CleaningOverdueAlarm.Arn}"]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Files", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["tidyload", "FilesDiscovered", "service", "tidyload", "stream", "${StreamName}"],
+              ["tidyload", "FilesIngested", "service", "tidyload", "stream", "${StreamName}"],
+              ["tidyload", "FilesSkipped", "service", "tidyload", "stream", "${StreamName}"],
+              ["tidyload", "FilesCleaned", "service", "tidyload", "stream", "${StreamName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Rows", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["tidyload", "Rows", "service", "tidyload", "stream", "${StreamName}"],
+              ["tidyload", "RescuedRows", "service", "tidyload", "stream", "${StreamName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Runs", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["AWS/States", "ExecutionsSucceeded", "StateMachineArn", "${Workflow}"],
+              ["AWS/States", "ExecutionsFailed", "StateMachineArn", "${Workflow}"],
+              ["AWS/States", "ExecutionsAborted", "StateMachineArn", "${Workflow}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Waiting", "region": "${AWS::Region}", "stat": "Maximum", "period": 900, "metrics": [
+              ["tidyload", "BacklogMinutes", "service", "tidyload", "stream", "${StreamName}"],
+              ["tidyload", "FilesQuarantined", "service", "tidyload", "stream", "${StreamName}"],
+              ["tidyload", "CleaningOverdueHours", "service", "tidyload", "stream", "${StreamName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Events queued", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Queue.QueueName}"],
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetterQueue.QueueName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Errors", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["AWS/Lambda", "Errors", "FunctionName", "tidyload-${StreamName}_discover"],
+              ["AWS/Lambda", "Errors", "FunctionName", "tidyload-${StreamName}_orchestrator"],
+              ["AWS/Lambda", "Errors", "FunctionName", "tidyload-${StreamName}_ingest"],
+              ["AWS/Lambda", "Errors", "FunctionName", "tidyload-${StreamName}_commit"],
+              ["AWS/Lambda", "Errors", "FunctionName", "tidyload-${StreamName}_clean"],
+              ["tidyload", "CleaningFailures", "service", "tidyload", "stream", "${StreamName}"],
+              ["tidyload", "CatalogFailures", "service", "tidyload", "stream", "${StreamName}"]]}}
+        ]}
 
 Outputs:
   StreamName:
@@ -554,7 +1100,7 @@ Outputs:
     Description: The state machine whose executions are the runs.
     Value: !Ref Workflow
   QueueArn:
-    Description: The queue of S3 events.
+    Description: The queue of S3 events, which a classic notification can point at.
     Value: !GetAtt Queue.Arn
   QueueUrl:
     Description: The queue of S3 events.
@@ -562,3 +1108,9 @@ Outputs:
   DeadLetterQueueUrl:
     Description: Events that could not be recorded.
     Value: !Ref DeadLetterQueue
+  AlarmTopicArn:
+    Description: The topic that alarms go to.
+    Value: !If [CreatesAlarmTopic, !Ref Alarms, !Ref AlarmTopic]
+  LogGroupName:
+    Description: The logs of all the functions.
+    Value: !Ref Logs

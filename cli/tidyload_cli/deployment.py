@@ -36,6 +36,7 @@ def settle_settings(name: str, source: str | None, table: str | None, options: M
     settings = parse_settings(source, table, named)
     to_parameters(settings)
     activation.check(state_of(name), settings)
+    activation.check_table(state_of(name), settings)
     return settings
 
 

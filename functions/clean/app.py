@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
-from botocore.exceptions import ClientError
 
+from tidyload import probes
 from tidyload.cleaning.archive import check_writable
 from tidyload.handling import Event, count, step, stream_state
 from tidyload.locations import parse_location
@@ -14,13 +14,21 @@ from tidyload.steps.clean import Cleaning, clean
 
 @step
 def handler(event: Event, context: LambdaContext) -> Event:
-    if event.get("action") == "check":  # Only this function's role can tell whether it may write there.
-        try:
-            check_writable(parse_location("archive", event["archive"]))
-        except ClientError as error:
-            return {"error": str(error)}
-        return {"error": None}
+    if event.get("action") == "check":
+        return _check(event)
     lease, last = Lease(**event["lease"]), Cleaning(**event["cleaning"])
     result = clean(stream_state(), lease, last, lambda: context.get_remaining_time_in_millis() / 1000)
     count(FilesCleaned=result.cleaned)
     return asdict(result)
+
+
+def _check(event: Event) -> Event:
+    """The event names the places, as a deployment asks before its settings are in force."""
+    found: Event = {}
+    if archive := event.get("archive"):
+        found |= probes.attempt(
+            archive=lambda: check_writable(parse_location("archive", archive), event.get("kms_key"))
+        )
+    if source := event.get("source"):
+        found |= probes.attempt(delete=lambda: probes.delete_source(parse_location("source", source)))
+    return found

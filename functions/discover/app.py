@@ -7,7 +7,7 @@ from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from tidyload import aws
+from tidyload import aws, gauges, probes
 from tidyload.events import notices
 from tidyload.handling import Event, count, step, stream_state
 from tidyload.steps import wake
@@ -23,8 +23,16 @@ class ConcurrentProcessor(BatchProcessor):
 @step
 def handler(event: Event, context: LambdaContext) -> Event:
     state = stream_state()
-    stream = state.stream()
     action = event.get("action")
+    # A new schedule fires at once, which can be before the deployment has put the settings in force.
+    if action in ("schedule", "backfill", "watch") and state.find_stream() is None:
+        return {}
+    stream = state.stream()
+    if action == "watch":
+        count(**(readings := gauges.read(state, stream)))
+        return readings
+    if action == "check":
+        return probes.attempt(list=lambda: probes.list_source(stream.settings))
     if action == "schedule" and stream.relist_time and stream.relist_time <= time.time():
         return _list({"action": "list", "after": stream.listing_after}, context) | _schedule(always=False)
     if action == "schedule":

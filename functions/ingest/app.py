@@ -4,8 +4,8 @@ import os
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from tidyload import aws
-from tidyload.handling import Event, step, stream_state
+from tidyload import aws, probes
+from tidyload.handling import Event, open_batch, step, stream_state
 from tidyload.steps.ingest import clear_scratch, ingest
 
 # Only on Lambda itself is /tmp this process's alone. Emulated workers share theirs.
@@ -15,8 +15,13 @@ if os.environ.get("LAMBDA_TASK_ROOT") == "/var/task":
 
 @step
 def handler(event: Event, context: LambdaContext) -> Event:
+    if event.get("action") == "check":
+        stream = stream_state().stream()
+        return probes.attempt(
+            read=lambda: probes.read_source(stream.settings), write=lambda: probes.write_table(stream)
+        )
     try:
-        result = ingest(stream_state(), event["batch"], event["slice"])
+        result = ingest(stream_state(), open_batch(event), event["slice"])
     except aws.SERVICE_ERRORS as error:
         # Returned, not raised, so that commit can tell it from a death that a file may have caused.
         return {"outage": str(error)[:300]}

@@ -2,74 +2,134 @@
 
 import json
 import time
-import urllib.request
+from collections.abc import Mapping
 
+import urllib3
 from aws_lambda_powertools.utilities.data_classes import CloudFormationCustomResourceEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
+from botocore.exceptions import ClientError
+from deltalake.exceptions import DeltaError
+from pynamodb.exceptions import PynamoDBException
 
-from tidyload import activation, aws
+from tidyload import activation, aws, buckets, catalog, objects
 from tidyload.errors import SettingsError
 from tidyload.handling import Event, logger, step, stream_state
-from tidyload.locations import Location
 from tidyload.parameters import derived, from_parameters
 from tidyload.registry import resource_name
+from tidyload.settings import Settings
 
 IAM_LAG_SECONDS = 40
+MAX_REASON_BYTES = 2000  # of a reply's 4,096
+# OperationAborted: another stack is changing the same bucket's notifications.
+_PASSING = (*objects.DENIED, "AccessDeniedException", "OperationAborted")
+
+Request = CloudFormationCustomResourceEvent
+
+
+class ArchiveRefused(SettingsError):
+    """The clean function cannot write to the archive, or not yet."""
 
 
 @step
 def handler(event: Event, context: LambdaContext) -> Event:
-    request = CloudFormationCustomResourceEvent(event)
+    request = Request(event)
     reply = {name: event[name] for name in ("StackId", "RequestId", "LogicalResourceId")}
     reply["PhysicalResourceId"] = event.get("PhysicalResourceId", request.logical_resource_id)
     try:
         # Deleting a stack undoes nothing: the state stays, and others may rely on the bucket's events.
-        data = {} if request.request_type == "Delete" else _apply(request)
+        data = {} if request.request_type == "Delete" else _patiently(request)
         reply |= {"Status": "SUCCESS", "Data": data}
     except Exception as error:  # With no reply, CloudFormation would wait until it times out.
         logger.exception("setup failed")
-        reply |= {"Status": "FAILED", "Reason": str(error)[:1500]}
-    body = json.dumps(reply, ensure_ascii=False).encode()
-    put = urllib.request.Request(request.response_url, body, {"Content-Type": ""}, method="PUT")
-    urllib.request.urlopen(put, timeout=30).close()
-    return {"status": reply["Status"]}
+        reason = str(error).encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore")
+        reply |= {"Status": "FAILED", "Reason": reason or type(error).__name__}
+    if "ResponseURL" in event:  # A sample event has nobody to reply to.
+        body = json.dumps(reply, ensure_ascii=False).encode()
+        retries = urllib3.Retry(4, backoff_factor=1, status_forcelist=(500, 503))
+        # The address is signed for an empty content type.
+        urllib3.request(
+            "PUT", request.response_url, body=body, headers={"Content-Type": ""}, retries=retries, timeout=10
+        )
+    return {name.lower(): reply[name] for name in ("Status", "Data", "Reason") if name in reply}
 
 
-def _apply(request: CloudFormationCustomResourceEvent) -> dict[str, str]:
+def _patiently(request: Request) -> dict[str, str]:
+    """The roles have only just been made or changed, and IAM takes a while to agree."""
+    give_up = time.monotonic() + IAM_LAG_SECONDS
+    while True:
+        try:
+            return _apply(request)
+        except Exception as error:
+            if not _may_pass(error) or time.monotonic() > give_up:
+                raise
+        time.sleep(2)
+
+
+def _may_pass(error: Exception) -> bool:
+    cause = error.cause if isinstance(error, PynamoDBException) else error
+    if isinstance(cause, ClientError):
+        return aws.code(cause) in _PASSING
+    return isinstance(error, ArchiveRefused | DeltaError | OSError)  # deltalake's denials have no code
+
+
+def _apply(request: Request) -> dict[str, str]:
     properties, state = request.resource_properties, stream_state()
     settings = from_parameters(properties)
+    # To refuse the old settings would leave the stack stuck half-way back.
+    checked = request.request_type == "Create" or not _rolling_back(request)
     if request.resource_type == "Custom::Settings":
-        if request.old_resource_properties and request.old_resource_properties["StreamName"] != state.name:
-            raise SettingsError("StreamName cannot change. Deploy another stack for another stream.")
-        activation.check(state, settings)
-        unadopted = request.request_type == "Create" and properties["ExistingState"] == "false"
-        if unadopted and activation.earlier_state(state):
-            raise SettingsError(
-                f"An earlier stack left the state of {state.name}. Set ExistingState=true to go on from it."
-            )
-        return derived(settings)
+        if checked:
+            _check_settings(request, settings)
+        return derived(settings) | {"GlueTable": catalog.table_name(state.name, properties["GlueTable"])}
 
-    if settings.clean_source == "MOVE" and settings.archive:
-        _check_archive(state.name, settings.archive)
-    activation.send_events(settings.source.bucket)
-    activation.activate(state, settings, properties["Workflow"])
-    discover = resource_name(state.name, "discover")
-    aws.lambdas().invoke(FunctionName=discover, InvocationType="Event", Payload='{"action": "list"}')
+    stack = properties["Stack"]
+    if checked:
+        _check_places(settings, stack)
+        if stack["EventBridge"] == "true" and not stack["SourceTopic"]:
+            buckets.send_events(settings.source.bucket)
+    activation.activate(state, settings, properties["Workflow"], stack)
+    _start("discover", "list")
+    if stack["GlueDatabase"]:
+        _start("commit", "register")
     return {}
 
 
-def _check_archive(stream: str, archive: Location) -> None:
-    """C10. The clean function's policy has only just changed, and IAM takes a while to agree."""
-    payload = json.dumps({"action": "check", "archive": archive.uri})
-    give_up = time.monotonic() + IAM_LAG_SECONDS
-    while True:
-        reply = aws.lambdas().invoke(FunctionName=resource_name(stream, "clean"), Payload=payload)
-        result = json.load(reply["Payload"])
-        if not (error := result.get("error") or result.get("errorMessage")):
-            return
-        if time.monotonic() > give_up:
-            raise SettingsError(
-                f"cleanSource.moveDestination {archive.uri} is not writable: {error} "
-                "Check the bucket's policy and its encryption key."
-            )
-        time.sleep(2)
+def _rolling_back(request: Request) -> bool:
+    (stack,) = aws.cloudformation().describe_stacks(StackName=request.stack_id)["Stacks"]
+    return "ROLLBACK" in stack["StackStatus"]
+
+
+def _check_settings(request: Request, settings: Settings) -> None:
+    state, old = stream_state(), request.old_resource_properties
+    existing = request.resource_properties["ExistingState"]
+    if old and old["StreamName"] != state.name:
+        raise SettingsError("StreamName cannot change. Deploy another stack for another stream.")
+    if old and old["ExistingState"] != existing:
+        raise SettingsError(f"ExistingState cannot change. Set it to {old['ExistingState']} again.")
+    activation.check(state, settings)
+    if not old:
+        activation.check_adoption(state, existing=existing == "true")
+
+
+def _check_places(settings: Settings, stack: Mapping[str, str]) -> None:
+    """These need the permissions that follow from the settings, so they cannot come first."""
+    for parameter, place in (("SourceKmsKey", settings.source), ("TableKmsKey", settings.table)):
+        buckets.check_region(place.bucket)
+        buckets.check_key(place.bucket, parameter, stack[parameter])
+    activation.check_table(stream_state(), settings)
+    if settings.clean_source != "MOVE" or not settings.archive:
+        return
+    # C10. Only the clean function's role can tell whether it may write there.
+    payload = {"action": "check", "archive": settings.archive.uri, "kms_key": buckets.first_key(stack)}
+    function = resource_name(stream_state().name, "clean")
+    result = json.load(aws.lambdas().invoke(FunctionName=function, Payload=json.dumps(payload))["Payload"])
+    if error := result.get("archive") or result.get("errorMessage"):
+        raise ArchiveRefused(
+            f"cleanSource.moveDestination {settings.archive.uri} is not writable: {error} "
+            "Check the bucket's policy and its encryption key."
+        )
+
+
+def _start(function: str, action: str) -> None:
+    name, payload = resource_name(stream_state().name, function), json.dumps({"action": action})
+    aws.lambdas().invoke(FunctionName=name, InvocationType="Event", Payload=payload)

@@ -32,7 +32,7 @@ def deploy(name: str, settings: Settings, parameters: Mapping[str, str] | None =
     values = stack_parameters(name, settings, stack) | dict(parameters or {})
     request: dict[str, Any] = {
         "StackName": resource_name(name),
-        "TemplateBody": json.dumps(_packaged_template()),
+        "TemplateURL": _address(_upload(json.dumps(_packaged_template()).encode())),
         "Parameters": [{"ParameterKey": key, "ParameterValue": value} for key, value in values.items()],
         "Capabilities": ["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
     }
@@ -91,6 +91,10 @@ def _zipped(folder: Path | None, prefix: str) -> bytes:
                     name = prefix + path.relative_to(folder).as_posix()
                     archive.writestr(zipfile.ZipInfo(name), path.read_bytes())
     return buffer.getvalue()
+
+
+def _address(uri: str) -> str:
+    return uri.replace("s3:/", aws.s3().meta.endpoint_url, 1)
 
 
 def _upload(content: bytes) -> str:

@@ -2,12 +2,11 @@
 
 import time
 import uuid
-from typing import Any
+from collections.abc import Mapping
 
-from botocore.exceptions import ClientError
 from pynamodb.exceptions import GetError
 
-from tidyload import aws, registry, table
+from tidyload import registry, table
 from tidyload.errors import SettingsError
 from tidyload.registry import Registration
 from tidyload.settings import Settings
@@ -26,19 +25,34 @@ def earlier_state(state: State) -> Stream | None:
 
 def check(state: State, settings: Settings) -> None:
     """Refuse settings that are at odds with the stream's past, or with the other streams."""
-    if stream := earlier_state(state):
-        if (stream.source, stream.table) != (settings.source.uri, settings.table.uri):
-            raise SettingsError(
-                f"The stream {stream.name} loads {stream.source} into {stream.table}, and that cannot "
-                "change. For another source or table, deploy a stream with another name."
-            )
-        if stream.options != settings.given:
-            snapshot = table.open_table(settings.table)
-            settings.reading.check_against(table.data_columns(snapshot))
-            table.check_partitioning(snapshot, settings)
+    stream = earlier_state(state)
+    if stream and (stream.source, stream.table) != (settings.source.uri, settings.table.uri):
+        raise SettingsError(
+            f"The stream {stream.name} loads {stream.source} into {stream.table}, and that cannot "
+            "change. For another source or table, deploy a stream with another name."
+        )
     for other in registry.streams():
         if other.name != state.name:
             _check_beside(settings, other)
+
+
+def check_table(state: State, settings: Settings) -> None:
+    """Refuse new options that the table's columns rule out."""
+    if (stream := earlier_state(state)) and stream.options != settings.given:
+        snapshot = table.open_table(settings.table)
+        settings.reading.check_against(table.data_columns(snapshot))
+        table.check_partitioning(snapshot, settings)
+
+
+def check_adoption(state: State, *, existing: bool) -> None:
+    """A new stack either makes the state table or takes over the one that is there."""
+    if state.streams.exists() == existing:
+        return
+    if existing:
+        raise SettingsError(f"No earlier stack left any state of {state.name}. Set ExistingState=false.")
+    raise SettingsError(
+        f"An earlier stack left the state of {state.name}. Set ExistingState=true to go on from it."
+    )
 
 
 def _check_beside(settings: Settings, other: Registration) -> None:
@@ -73,7 +87,7 @@ def _check_beside(settings: Settings, other: Registration) -> None:
         )
 
 
-def activate(state: State, settings: Settings, workflow: str) -> None:
+def activate(state: State, settings: Settings, workflow: str, stack: Mapping[str, str] | None = None) -> None:
     """Put the settings in force, in new state or in the state that an earlier stack left."""
     now = time.time()
     fresh = state.streams(
@@ -86,29 +100,13 @@ def activate(state: State, settings: Settings, workflow: str) -> None:
         source=settings.source.uri,
         table=settings.table.uri,
         options=dict(settings.given),
+        stack=dict(stack or {}),
         workflow=workflow,
         relist_time=now,
     )
     if not fresh.create():
         # New filters may want files that the old ones passed over, so the source is listed again.
-        actions = Stream.setting(options=fresh.options, workflow=workflow, deploy_time=now, relist_time=now)
-        state.stream().change(actions)
-
-
-def send_events(bucket: str) -> None:
-    """Turn on the bucket's EventBridge delivery. The call replaces every rule, so the others are kept."""
-    try:
-        reply: dict[str, Any] = dict(aws.s3().get_bucket_notification_configuration(Bucket=bucket))
-    except ClientError as error:
-        if aws.code(error) == "NoSuchBucket":
-            raise SettingsError(
-                f"The bucket {bucket} does not exist. Create it, then deploy again."
-            ) from None
-        raise
-    if "EventBridgeConfiguration" not in reply:
-        rules: Any = {name: value for name, value in reply.items() if name != "ResponseMetadata"}
-        aws.s3().put_bucket_notification_configuration(
-            Bucket=bucket,
-            NotificationConfiguration=rules | {"EventBridgeConfiguration": {}},
-            SkipDestinationValidation=True,
+        actions = Stream.setting(
+            options=fresh.options, stack=fresh.stack, workflow=workflow, deploy_time=now, relist_time=now
         )
+        state.stream().change(actions)

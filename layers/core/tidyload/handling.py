@@ -22,6 +22,11 @@ def stream_state() -> State:
     return state_of(os.environ["STREAM_NAME"])
 
 
+def open_batch(event: Event) -> str:
+    """The workflow always names the batch. A sample event cannot know the name, so it leaves it out."""
+    return event["batch"] if "batch" in event else stream_state().stream().open_batch or "0-none"
+
+
 def count(**counts: int) -> None:
     """Zeros are left out: CloudWatch bills a metric for each hour in which it has data."""
     for name, value in counts.items():

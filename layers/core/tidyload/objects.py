@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
-from tidyload import aws
+from tidyload import aws, encryption
 
 if TYPE_CHECKING:
     from mypy_boto3_s3.type_defs import HeadObjectOutputTypeDef
@@ -50,6 +50,7 @@ def read(bucket: str, key: str) -> tuple[bytes, str] | None:
 def write_json(bucket: str, key: str, value: object, *, replacing: str | None = None) -> bool:
     """Create the object, or replace the version with that ETag. False if another writer came first."""
     condition: dict[str, Any] = {"IfMatch": quoted(replacing)} if replacing else {"IfNoneMatch": "*"}
+    condition |= encryption.for_table()
     try:
         aws.s3().put_object(
             Bucket=bucket, Key=key, Body=json.dumps(value), ContentType="application/json", **condition

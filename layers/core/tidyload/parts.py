@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tidyload import aws, partitions
+from tidyload import aws, encryption, partitions
 from tidyload.columns import OWN_COLUMNS
 from tidyload.locations import Location
 from tidyload.manifests import Part
@@ -96,7 +96,9 @@ class _OpenPart:
         self.writer.close()
         path = partitions.folder_of(self._values) + self.local.name
         with self.local.open("rb") as body:
-            aws.s3().put_object(Bucket=table.bucket, Key=table.prefix + path, Body=body)
+            aws.s3().put_object(
+                Bucket=table.bucket, Key=table.prefix + path, Body=body, **encryption.for_table()
+            )
         stats = part_stats(pq.read_metadata(self.local), self.writer.schema, self._with_nan)
         part = Part(path, self.local.stat().st_size, stats, self._values)
         self.local.unlink()

@@ -21,6 +21,7 @@ class Registration:
     clean_source: str
     queue_url: str
     dead_letter_url: str
+    stack_id: str | None  # plain SAM lets the stack have any name
 
 
 def resource_name(stream: str, part: str = "") -> str:
@@ -46,4 +47,5 @@ def _parse(text: str) -> Registration:
         clean_source=value["cleanSource"],
         queue_url=value["queue"],
         dead_letter_url=value["deadLetters"],
+        stack_id=value.get("stack"),
     )

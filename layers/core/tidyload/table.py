@@ -10,7 +10,7 @@ from deltalake.exceptions import TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 from pynamodb.expressions.update import Action
 
-from tidyload import audit, aws, delta_log
+from tidyload import audit, aws, delta_log, encryption
 from tidyload.columns import OWN_COLUMNS, Field
 from tidyload.errors import Halted, SettingsError, TidyloadError
 from tidyload.locations import Location
@@ -37,7 +37,7 @@ def url(location: Location) -> str:
 def storage_options() -> dict[str, str]:
     """Makes deltalake reach S3 as boto3 does, whatever gave boto3 its credentials and endpoint."""
     meta = aws.s3().meta
-    options = {"AWS_REGION": meta.region_name}
+    options = {"AWS_REGION": meta.region_name} | encryption.for_deltalake()
     if found := aws.session().get_credentials():
         keys = found.get_frozen_credentials()
         options |= {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from botocore.exceptions import ClientError
 
-from tidyload import aws, objects
+from tidyload import aws, encryption, objects
 from tidyload.cleaning.copying import copy
 from tidyload.errors import TidyloadError
 from tidyload.locations import Location
@@ -63,8 +63,8 @@ def places(source: Location, archive: Location, file: File) -> Iterator[str]:
         yield f"{stem}-{file.sha256[:length]}{extension}"
 
 
-def check_writable(archive: Location) -> None:
+def check_writable(archive: Location, kms_key: str | None) -> None:
     """Raise ClientError unless this role may write to the archive. Leaves no object behind."""
     bucket, key = archive.bucket, f"{archive.prefix}.tidyload-write-check"
-    upload = aws.s3().create_multipart_upload(Bucket=bucket, Key=key)
+    upload = aws.s3().create_multipart_upload(Bucket=bucket, Key=key, **encryption.arguments(kms_key))
     aws.s3().abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload["UploadId"])

@@ -6,14 +6,14 @@ schema, and through its application transaction with any other reload. A plain l
 
 import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from deltalake import DeltaTable, Transaction
 from deltalake.exceptions import CommitFailedError
 
-from tidyload import aws, objects, table
+from tidyload import aws, encryption, objects, table
 from tidyload.columns import OWN_COLUMNS, ColumnConflict, merge
 from tidyload.errors import TidyloadError
 from tidyload.manifests import Part, SliceResult
@@ -42,21 +42,21 @@ class _Stale(Exception):
     """What was read no longer fits the table or the options."""
 
 
-def reload(
-    state: State,
-    keys: Sequence[str],
-    *,
-    since: float = -math.inf,
-    until: float = math.inf,
-    approve: Callable[[list[File]], bool] = bool,
-    report: Report = silent,
-) -> list[Reloaded]:
-    """Reload the files with these keys or in these folders, of those first loaded in that span of time."""
+def reload(state: State, keys: Sequence[str]) -> list[Reloaded]:
+    """Reload the files with these keys, or in these folders."""
+    return replace_rows(state, choose(state, keys))
+
+
+def choose(state: State, keys: Sequence[str], *, since: float = -math.inf, until: float = math.inf) -> list[File]:
+    """Those of the named files that were first loaded in that span of time."""
     # A duplicate has no rows of its own, and a file that is not marked yet may not be in the table.
-    files = named(
+    return named(
         state, keys, lambda file: file.state == FileState.INGESTED and since <= file.processed_time < until
     )
-    if not files or not approve(files):
+
+
+def replace_rows(state: State, files: list[File], report: Report = silent) -> list[Reloaded]:
+    if not files:
         return []
     for _ in range(MAX_READINGS):
         with tempfile.TemporaryDirectory(prefix="tidyload-reload-") as scratch:
@@ -71,6 +71,7 @@ class _Attempt:
     def __init__(self, state: State, scratch: Path, report: Report) -> None:
         self._state, self._scratch, self._report = state, scratch, report
         self._stream = stream = state.stream()
+        encryption.adopt(stream.stack)
         # Not the stream's own id, which counts batches. Its start tells the audit that no rows were lost.
         self._app_id = f"tidyload:reload:{stream.name}:{stream.uid}"
 

@@ -154,6 +154,7 @@ class Stream(Record):
     source = UnicodeAttribute()
     table = UnicodeAttribute()
     options = JSONAttribute()
+    stack = JSONAttribute(null=True)  # the parameters of template.yaml that are no options of loading
     workflow = UnicodeAttribute()
 
     epoch = Whole(default=0)
