@@ -54,6 +54,12 @@ def emulate() -> None:
     iam_actions._param = lambda body, query, *names: parameter(
         body, query, *names, *(["Path"] if names == ("Name",) else [])
     )
+    # A layer from `sam build` holds binaries for Lambda's Python and processor. Workers here run on this
+    # environment's, so such a layer goes behind its libraries, which are the same.
+    lambda_runtime._PYTHON_WORKER_SCRIPT = lambda_runtime._PYTHON_WORKER_SCRIPT.replace(
+        "sys.path.insert(0, _py)",
+        "sys.path.insert(len(sys.path) * any(__import__('glob').iglob('*/*.so', root_dir=_py)), _py)",
+    )
     sys.argv[1:] = []
     app.main()
     lambda_runtime.reset()  # Ends the workers and collects them, so that none is left as a zombie.
