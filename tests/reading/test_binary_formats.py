@@ -153,6 +153,11 @@ def test_avro_types_reach_a_delta_table_without_loss(tmp_path):
     assert arrow.to_pylist() == [{name: case[2] for name, case in cases.items()} | {"_rescued_data": None}]
 
 
+def test_an_avro_time_beyond_the_year_9999_is_rescued():
+    content = avro({"t": ["null", {"type": "long", "logicalType": "timestamp-millis"}]}, [{"t": 2**63 - 1}])
+    assert load("a.avro", content).rescued == [{"t": f"{2**63 - 1} ms since 1970"}]
+
+
 @pytest.mark.parametrize("codec", ["deflate", "snappy", "zstandard", "bzip2", "xz"])
 def test_every_codec_of_the_avro_specification_is_read(codec):
     assert load("a.avro", avro({"n": "int"}, [{"n": 1}], codec)).rows == [(1,)]

@@ -96,6 +96,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(saved):
         ("#Version: 1\n#Fields: a b\n1\tx y\n", {}, "a b", [("1", "x y")]),
         ("price\n1,5\n2,5\n", {}, "price", [("1,5",), ("2,5",)]),
         ("#name,city\nAnn,Rome\n", {}, "#name city", [("Ann", "Rome")]),
+        ('a,b\n"x",', {}, "a b", [("x", None)]),
         ("a,b", {}, "a b", []),
         ("\n \n", {}, "", []),
     ],
@@ -125,8 +126,8 @@ def test_a_row_with_text_after_a_closing_quote_is_rescued_whole():
         ("a,b\n1,x\n2,é\n".encode("cp1252"), "Line 3 is not valid UTF-8.*encoding"),
         (b"a,b\r" + b"1,x\r" * 40 + b"2,\xe9\r", "Line 42 "),
         ("a,b\n1,x\n".encode("utf-16-le"), "encoding=UTF-16LE"),
-        ("1,Ann\n2,Bob\n", "Line 1 looks like data.*header=false"),
-        ("2024-01-01,Ann", "Line 1 looks like data"),
+        ("1,Ann\n2,Bob\n", "Line 1 may be data.*header=false"),
+        ("2024-01-01,Ann", "Line 1 may be data"),
         ("a;b,c\n1;x,2\n", "separator could be"),
         ("name\nLee, Ann\nRay, Bob\n", "line 1 or line 2.*skipRows"),
         ("Totals\n1,5,3\n2,5,4\n", "skipRows"),
@@ -148,6 +149,18 @@ def test_a_broken_or_ambiguous_file_is_refused_with_its_cause(content, message):
 def test_the_tables_own_names_settle_which_line_is_the_header():
     table = load("a.csv", "name,city\nAnn,Rome\n").load("b.csv", "Contacts\nNAME,CITY\nBob,Oslo\n")
     assert table.rows == [("Ann", "Rome"), ("Bob", "Oslo")]
+
+
+def test_a_row_of_text_is_not_lost_by_being_taken_for_a_header():
+    with pytest.raises(FileFault, match="header=false"):
+        load("a.csv", "name,city\nAnn,Rome\n").load("b.csv", "Bob,Oslo\n")
+    with pytest.raises(FileFault, match="header=false"):
+        load("a.csv", "Ann,Rome\nBob,Oslo\n", schema="name STRING, city STRING")
+
+
+def test_a_field_full_of_commas_does_not_count_as_columns():
+    shape = "1 2," * 6000
+    assert load("a.tsv", f"id\tshape\n1\t{shape}\n").rows == [("1", shape)]
 
 
 def test_skipping_more_lines_than_a_file_has_does_not_load_it_as_empty():

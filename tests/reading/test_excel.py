@@ -27,6 +27,7 @@ def test_every_kind_of_cell_keeps_its_value():
         (1.5, "1.5"),
         ("007", "007"),
         (501, "00501"),
+        (20240304, "20240304"),
         (True, "true"),
         (date(2024, 3, 4), "2024-03-04"),
         (datetime.fromisoformat("2024-03-04T00:00"), "2024-03-04T00:00:00"),
@@ -36,7 +37,9 @@ def test_every_kind_of_cell_keeps_its_value():
         ("=1+1", "=1+1"),
     ]
     rows = [["k", "v"], *(["k", cell] for cell, _ in cells)]
-    assert load("a.xlsx", workbook({"B5": "00000"}, data=rows))["v"] == [text for _, text in cells]
+    assert load("a.xlsx", workbook({"B5": "00000", "B6": "yyyy-mm-dd"}, data=rows))["v"] == [
+        text for _, text in cells
+    ]
 
 
 def test_titles_empty_rows_and_empty_columns_are_passed_over():

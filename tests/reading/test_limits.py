@@ -89,7 +89,7 @@ def test_a_binary_file_past_its_limit_is_refused(monkeypatch):
         ("a.json", json.dumps([{"a": 1}] * 5000)),
         ("a.json", json.dumps({"Records": [{"a": 1}] * 5000})),
         ("a.xml", "<r>" + '<i a="1"/>' * 5000 + "</r>"),
-        ("a.parquet", parquet(pa.table({"a": ["x" * 100] * 5000}))),
+        ("a.parquet", parquet(pa.table({"a": [""] * 100 + ["x" * 100] * 4900}))),
     ],
     ids=["csv", "firehose", "array", "wrapped", "xml", "parquet"],
 )

@@ -159,7 +159,7 @@ CSV_FILES = st.tuples(
     st.sampled_from(["\n", "\r\n"]),
 )
 def test_csv(files, options, block, sep, line_end):
-    table, records = Table(sep=sep, skipRows="0", **options), []
+    table, records = Table(sep=sep, skipRows="0", header="true", **options), []
     for names, rows in files:
         text = io.StringIO()
         csv.writer(text, delimiter=sep, lineterminator=line_end).writerows(

@@ -39,6 +39,11 @@ def test_rows_keep_their_order_and_what_lies_outside_them_is_rescued_on_the_last
     assert (table["n"], table.rescued) == ([1, None], [None, {"r": {"_v": "2", "sum": "1"}}])
 
 
+def test_an_element_with_only_spaces_is_an_absent_struct():
+    table = load("a.xml", "<r><i><o>\n </o></i><i><o><n>1</n></o></i></r>", inferColumnTypes="true")
+    assert (table["o"], table.rescued) == ([None, {"n": 1}], [None, None])
+
+
 def test_text_between_children_is_kept():
     assert load("a.xml", "<p>one <b>two</b> three</p>", rowTag="p").rows == [("two", '["one "," three"]')]
 

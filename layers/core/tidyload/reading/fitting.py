@@ -135,7 +135,9 @@ class Fitter:
         elif form is Form.TYPED and not _has_shape(values.type, shape(kind)):
             values, form = typed_values.as_json(values), Form.JSON
         elif form is Form.XML:
-            given = values = arrays.only(values, pc.not_equal(values, '""'))
+            given = values = arrays.only(
+                values, pc.invert(pc.match_substring_regex(values, r'^"(?: |\\[nrt])*"$'))
+            )
         if form is Form.XML and shape(kind) == "array":
             values = json_values.as_lists(values)
         elif form is not Form.TYPED:

@@ -18,8 +18,8 @@ Json = bytes | msgspec.Raw
 Members = dict[Any, Any]
 """An object's values as JSON text. The key is its name, or (name, n) where the name is repeated."""
 
-SCANNER = json.JSONDecoder(parse_int=len, parse_float=len)
-"""Finds where a value ends. Unlike msgspec, it takes NaN and Infinity, which Python programs write."""
+SCANNER = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len)
+"""Finds where a value ends, and keeps little of it. Unlike msgspec, it takes NaN, which Python writes."""
 
 _OBJECTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
@@ -97,9 +97,11 @@ def names(objects: list[Members]) -> list[Any]:
 
 
 def columns(objects: list[Members]) -> list[Column]:
+    keys = names(objects)
+    limits.check_cells(len(keys) * len(objects))
     return [
         (key if isinstance(key, str) else key[0], to_array([found.get(key, b"null") for found in objects]))
-        for key in names(objects)
+        for key in keys
     ]
 
 

@@ -10,6 +10,7 @@ BATCH_CELLS = 2_000_000
 MAX_RECORD_BYTES = 64 * MIB
 MAX_BINARY_FILE_BYTES = 256 * MIB
 MAX_COLUMNS = 5_000
+MAX_NESTED_CELLS = 40_000_000
 MAX_NESTING = 400
 MAX_EXPANDED_BYTES = 64 * 1024 * MIB
 MAX_EXPANSION = 500
@@ -28,6 +29,14 @@ def check_columns(count: int) -> None:
         raise FileTooLarge(
             f"The file would take the table past the limit of {MAX_COLUMNS:,} columns. If its keys are data, "
             "such as ids, give the column that holds them a MAP type in schemaHints."
+        )
+
+
+def check_cells(count: int) -> None:
+    if count > MAX_NESTED_CELLS:
+        raise FileTooLarge(
+            f"A struct's fields times its values pass the limit of {MAX_NESTED_CELLS:,} in one block. If its "
+            "keys are data, such as ids, give it a MAP type in schemaHints."
         )
 
 

@@ -144,8 +144,10 @@ class Rows:
         for name, values in self._folder_columns(1):
             top.field(name).observe(values, Form.TEXT)
         for batch in self._read(Expected(self.expected.names, lambda: None)):
+            if batch.form is Form.TYPED:
+                break
             for name, values in batch.columns:
-                if folded(name) not in settled and batch.form is not Form.TYPED:
+                if folded(name) not in settled:
                     top.field(name).observe(values, batch.form)
         return top
 

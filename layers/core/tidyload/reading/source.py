@@ -36,8 +36,8 @@ class SourceFile:
 class _Expanding(io.RawIOBase):
     """A decompressor's output, refused as soon as it outgrows the bytes that it came from."""
 
-    def __init__(self, expanded: Any, stored: IO[bytes]) -> None:
-        self._expanded, self._stored, self._count = expanded, stored, 0
+    def __init__(self, expanded: Any, stored: IO[bytes], look_ahead: SourceFile | None) -> None:
+        self._expanded, self._stored, self._look_ahead, self._count = expanded, stored, look_ahead, 0
 
     def readable(self) -> bool:
         return True
@@ -53,6 +53,12 @@ class _Expanding(io.RawIOBase):
             raise FileFault("The compressed data is damaged or cut short. Upload the file again.") from None
         self._count += count
         limits.check_expansion(self._count, self._stored.tell())
+        if self._look_ahead and self._count > limits.MAX_EXPANSION * self._stored.tell():
+            # Decompressing alone reaches the limit in a second, where parsing might take minutes.
+            file, self._look_ahead = self._look_ahead, None
+            with content(file, look_ahead=False) as stream:
+                while stream.read(limits.MIB):
+                    pass
         return count
 
 
@@ -71,7 +77,7 @@ def _decompressor(head: bytes) -> Callable[[Any], Any] | None:
 
 
 @contextmanager
-def content(file: SourceFile) -> Iterator[IO[bytes]]:
+def content(file: SourceFile, look_ahead: bool = True) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         stream: IO[bytes] = stack.enter_context(file.open())
         stored, head = stream, stream.read(10)
@@ -79,7 +85,8 @@ def content(file: SourceFile) -> Iterator[IO[bytes]]:
         # Twice, because Firehose compresses what CloudWatch Logs has compressed already.
         for _ in range(2):
             if decompress := _decompressor(head):
-                stream = io.BufferedReader(_Expanding(stack.enter_context(decompress(stream)), stored))
+                expanded = stack.enter_context(decompress(stream))
+                stream = io.BufferedReader(_Expanding(expanded, stored, file if look_ahead else None))
                 head = stream.peek(10)
         if stream is stored and (suffix := COMPRESSION_SUFFIX.search(file.path)):
             raise FileFault(

@@ -163,7 +163,7 @@ def _usual_numbers(texts: pa.Array, target: pa.DataType) -> pa.Array:
 
 def _marks_in_use(texts: pa.Array, unusual: pa.Array) -> list[str]:
     """The decimal marks that some of these values can only be read with, a stray one apart."""
-    if not pc.match_substring_regex(unusual, r"\d[.,]\d").true_count:
+    if not pc.match_substring_regex(unusual, r",\d|^\D*\d{1,3}\.\d{3}\D*$").true_count:
         return []
     counts = {}
     for mark, other in [(".", ","), (",", ".")]:

@@ -1,6 +1,7 @@
 """Avro container files."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import fastavro
@@ -88,10 +89,10 @@ def _plan(schema: Any, named: dict[str, _Plan]) -> _Plan:
             _Plan(_PLAIN[schema]) if schema in _PLAIN and schema not in named else named.get(schema, _AS_TEXT)
         )
     if isinstance(schema, list):
-        members = [plan for member in schema if (plan := _plan(member, named)).type != pa.null()]
+        members = [member for member in schema if member != "null"]
         if len(members) <= 1:
-            return members[0] if members else _Plan(pa.null())
-        wider = _WIDER.get(frozenset(member.type for member in members))
+            return _plan(members[0] if members else "null", named)
+        wider = _WIDER.get(frozenset(_plan(deepcopy(member), named).type for member in members))
         return _Plan(wider) if wider else _AS_TEXT
     plan = _described(schema, named)
     if "name" in schema:
@@ -125,5 +126,6 @@ def _described(schema: dict[str, Any], named: dict[str, _Plan]) -> _Plan:
     if logical == "uuid" and kind == "string":
         return _Plan(pa.string(), str)
     if isinstance(kind, str) and (kind, logical or "") in _LOGICAL:
+        del schema["logicalType"]  # so that fastavro leaves the number, which may lie beyond Python's years
         return _Plan(_LOGICAL[kind, logical or ""])
     return _plan(kind, named)

@@ -6,13 +6,24 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from tidyload.reading import limits
+
 LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
+_LINE_ENDS = re.compile(r"[\r\n]+")
 
 
 class Record(NamedTuple):
     cells: list[str | None] | None  # None where text follows a closing quote; a cell is None if it is empty
     start: int
     end: int
+
+
+class Patterns(NamedTuple):
+    """In RE2's syntax. The first two are what Arrow reads just as `Dialect.records` does."""
+
+    block: str
+    line: str
+    malformed_line: str
 
 
 class OpenQuote(Exception):
@@ -42,19 +53,29 @@ class Dialect:
         return re.compile(rf"({sep})|\r\n?|\n|\Z")
 
     @cached_property
-    def well_formed(self) -> str:
-        """An RE2 pattern for whole records that Arrow reads just as `records` does."""
-        quote, sep = f"\\x{ord(self.quote):02x}", f"\\x{ord(self.sep or chr(10)):02x}"
-        never = f"\\x{ord(self.escape):02x}" if self.escape else ""
-        start = quote + (" " if self.spaced else "")
-        bare = rf"[^{start}{sep}\r\n][^{sep}\r\n]*"
-        field = rf"(?:{quote}(?:[^{quote}{never}]|{quote}{quote})*{quote}|{bare}|)"
-        return rf"\A(?:{field}[{sep}\r\n])*{field}\z"
+    def patterns(self) -> Patterns:
+        quote, sep, escape = (
+            "".join(f"\\x{ord(each):02x}" for each in part) for part in (self.quote, self.sep, self.escape)
+        )
+        quoted = rf"{quote}(?:[^{quote}{escape}]|{quote}{quote})*{quote}"
+        field = rf"(?:{quoted}|[^{quote}{sep}\r\n][^{sep}\r\n]*|)"
+        before = f"(?:{field}{sep})*" if sep else ""
+        return Patterns(
+            block=rf"\A(?:{field}[{sep}\r\n])*{field}\z",
+            line=rf"\A{before}{field}\r?\z",
+            malformed_line=rf"\A{before}{quoted} *[^{quote}{sep}\s][^\r]*\r?\z",
+        )
 
     def records(self, text: str, position: int, end: int) -> Iterator[Record]:
         while position < end:
             line = LINE.match(text, position, end)
             assert line
+            if not line[1]:  # any number of empty lines is one blank record
+                after = _LINE_ENDS.match(text, position, end)
+                assert after
+                yield Record([None], position, after.end())
+                position = after.end()
+                continue
             if self.comment and line[1].startswith(self.comment):
                 position = line.end()
                 continue
@@ -62,7 +83,7 @@ class Dialect:
                 record = self._with_quotes(text, position, line.end(), end)
             else:
                 bare = line[1].replace(self.sep + " ", self.sep) if self.spaced else line[1]
-                cells = bare.split(self.sep) if self.sep else [bare]
+                cells = bare.split(self.sep, limits.MAX_COLUMNS) if self.sep else [bare]
                 record = Record([cell or None for cell in cells], position, line.end())
             yield record
             position = record.end
@@ -87,6 +108,7 @@ class Dialect:
             else:
                 return Record(None, start, line_end)
             position = boundary.end()
+            del cells[limits.MAX_COLUMNS + 1 :]  # one too many is enough to have the file refused
             if boundary[1] is None:
                 return Record(cells, start, position)
 

@@ -16,6 +16,11 @@ from tidyload.reading.formats.csv_dialect import Dialect, OpenQuote, Record, dia
 from tidyload.reading.formats.csv_layout import Layout
 from tidyload.reading.source import Text
 
+# Otherwise each call starts a thread to watch for Ctrl-C, which costs more than a small file does.
+pa.enable_signal_handlers(False)
+
+_NO_SEP = "\x1f"
+_EMPTY_LINES = pa.array([b"", b"\r"])
 _AS_TEXT = pyarrow.csv.ConvertOptions(
     default_column_type=pa.string(),
     null_values=[""],
@@ -27,7 +32,12 @@ _AS_TEXT = pyarrow.csv.ConvertOptions(
 
 class _Block(NamedTuple):
     columns: list[pa.Array]
-    corrupt: pa.Array | None = None
+    corrupt: pa.Array | None = None  # the malformed lines, as JSON text
+
+    def parts(self, rows: int) -> Iterator["_Block"]:
+        for start in range(0, len(self.columns[0]), rows):
+            corrupt = None if self.corrupt is None else self.corrupt.slice(start, rows)
+            yield _Block([column.slice(start, rows) for column in self.columns], corrupt)
 
 
 def batches(file: source.SourceFile, options: ReadOptions, expected: Expected) -> Iterator[Batch]:
@@ -38,10 +48,11 @@ def batches(file: source.SourceFile, options: ReadOptions, expected: Expected) -
         text.drop(layout.start)
         any_rows = False
         for block in _blocks(text, layout, options):
-            batch = _batch(block, layout, options)
-            if batch.rows:
-                any_rows = True
-                yield batch
+            # Short rows under a wide header grow when they are padded.
+            for part in block.parts(max(1, 4 * limits.BATCH_CELLS // max(1, len(layout.names)))):
+                if (batch := _batch(part, layout, options)).rows:
+                    any_rows = True
+                    yield batch
         if not any_rows:
             yield cells.batch(0, Form.TEXT, layout.names, [], [])
 
@@ -50,10 +61,9 @@ def _blocks(text: Text, layout: Layout, options: ReadOptions) -> Iterator[_Block
     style = layout.dialect
     while text.window or not text.ended:
         end = text.whole_lines()
-        lines = text.window[: _outside_quotes(text.window, end, style.quote)]
-        if lines and (block := _with_arrow(lines, style, layout.width)):
-            yield block
-            text.drop(len(lines))
+        if found := _quickly(text.window, end, style, layout.width):
+            yield found[0]
+            text.drop(found[1])
         elif end:
             records, stop = _split(text.window, end, style)
             if options.escape is None and _needs_backslash(text.window, end, style, records, stop):
@@ -69,10 +79,61 @@ def _blocks(text: Text, layout: Layout, options: ReadOptions) -> Iterator[_Block
             text.grow()
 
 
+def _quickly(window: str, end: int, style: Dialect, width: int) -> tuple[_Block, int] | None:
+    """The records that Arrow can read from the front of the window, and their length."""
+    if not end or not _suits_arrow(window, style):
+        return None
+    lines = window[:end]
+    data = (lines.replace(style.sep + " ", style.sep) if style.spaced else lines).encode()
+    quoted = bool(style.quote) and style.quote in lines
+    # Arrow lets an open quote swallow the rows after it, and drops a quote that text follows.
+    if not quoted or arrays.contains(data, style.patterns.block):
+        block = _with_arrow(data, style, width, quoted)
+    elif not (block := _around_malformed_lines(data, style, width)):
+        end = _outside_quotes(window, end, style.quote)
+        data = window[:end].encode()
+        if end < len(lines) and arrays.contains(data, style.patterns.block):
+            block = _with_arrow(data, style, width, quoted)
+    return (block, end) if block else None
+
+
+def _suits_arrow(window: str, style: Dialect) -> bool:
+    if len(style.sep) > 1 or not (style.sep + style.quote + style.escape).isascii():
+        return False
+    if style.comment and (
+        window.startswith(style.comment) or any(end + style.comment in window for end in "\r\n")
+    ):
+        return False
+    if "\ufeff" in window:  # Arrow would drop it from the start of a block
+        return False
+    return not (style.spaced and style.quote and style.quote in window) and (
+        bool(style.sep) or _NO_SEP not in window
+    )
+
+
+def _around_malformed_lines(data: bytes, style: Dialect, width: int) -> _Block | None:
+    """Where each record is one line, a few malformed ones need not slow the others down."""
+    if len(data) > 4 * limits.BLOCK_BYTES:  # the window has grown around one long record
+        return None
+    lines = pc.split_pattern(pa.array([data], pa.binary()), b"\n").values
+    good = pc.match_substring_regex(lines, style.patterns.line)
+    bad = lines.filter(pc.invert(good))
+    doubtful = pc.match_substring_regex(bad, r"\\|\r.")  # perhaps an escaped quote, or more than one line
+    if doubtful.true_count or pc.match_substring_regex(bad, style.patterns.malformed_line).false_count:
+        return None
+    empty = pc.is_in(lines, _EMPTY_LINES)
+    kept = lines.filter(pc.and_not(good, empty))
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(kept)], kept), b"\n")[0].as_py()
+    if not joined or not (block := _with_arrow(joined, style, width, quoted=True)):
+        return None
+    good = good.filter(pc.invert(empty))
+    order = arrays.only(arrays.offsets(good)[:-1], good)
+    corrupt = arrays.spread(json_values.quote(pc.ascii_rtrim(bad.view(pa.string()), "\r")), pc.invert(good))
+    return _Block([column.take(order) for column in block.columns], corrupt)
+
+
 def _outside_quotes(window: str, end: int, quote: str) -> int:
     """The last line end that is probably not inside a quoted field."""
-    if end == len(window) or not quote or quote not in window:
-        return end
     cut, quotes = end, window.count(quote, 0, end)
     for _ in range(1000):
         if quotes % 2 == 0 or not cut:
@@ -110,23 +171,9 @@ def _needs_backslash(
     )
 
 
-def _with_arrow(lines: str, style: Dialect, width: int) -> _Block | None:
-    sep = style.sep or "\x1f"
-    if len(sep) > 1 or not (sep + style.quote + style.escape).isascii() or (not style.sep and sep in lines):
-        return None
-    if style.comment and (
-        lines.startswith(style.comment) or any(end + style.comment in lines for end in "\r\n")
-    ):
-        return None
-    quoted = bool(style.quote) and style.quote in lines
-    if lines.startswith("\ufeff") or (
-        quoted and style.spaced
-    ):  # Arrow would drop the one and misread the other
-        return None
-    data = (lines.replace(sep + " ", sep) if style.spaced else lines).encode()
-    # Arrow lets an open quote swallow the rows after it, and drops a quote that text follows.
-    if quoted and not arrays.contains(data, style.well_formed):
-        return None
+def _with_arrow(data: bytes, style: Dialect, width: int, quoted: bool) -> _Block | None:
+    if not data.endswith((b"\n", b"\r")):
+        data += b"\n"  # or Arrow takes an empty last field for a quoted one, if the one before it is
     uneven: list[tuple[int, str]] = []
 
     def set_aside(row: Any) -> str:
@@ -139,7 +186,7 @@ def _with_arrow(lines: str, style: Dialect, width: int) -> _Block | None:
             use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(width)))
         ),
         pyarrow.csv.ParseOptions(
-            delimiter=sep,
+            delimiter=style.sep or _NO_SEP,
             quote_char=quoted and style.quote,
             newlines_in_values=quoted,
             invalid_row_handler=set_aside,
@@ -159,7 +206,7 @@ def _put_back(columns: list[pa.Array], uneven: list[tuple[int, str]], style: Dia
     text = "\n".join(row for _, row in uneven)
     rows = [record.cells or [] for record in style.records(text, 0, len(text))]
     even, total = len(columns[0]), len(columns[0]) + len(rows)
-    if max(map(len, rows)) > len(columns) and max(map(len, rows)) * total > 4 * limits.BATCH_CELLS:
+    if max(len(columns), *map(len, rows)) * total > 4 * limits.BATCH_CELLS:
         return None
     places = bytearray(total)
     for place, _ in uneven:
@@ -189,7 +236,10 @@ def _from_records(window: str, records: list[Record]) -> Iterator[_Block]:
     for start in range(0, len(records), step):
         part = records[start : start + step]
         corrupt = [None if cells else window[first:last].rstrip("\r\n") for cells, first, last in part]
-        yield _Block(_transpose([record.cells or [None] for record in part]), pa.array(corrupt, pa.string()))
+        yield _Block(
+            _transpose([record.cells or [None] for record in part]),
+            json_values.quote(pa.array(corrupt, pa.string())),
+        )
 
 
 def _batch(block: _Block, layout: Layout, options: ReadOptions) -> Batch:
@@ -202,9 +252,7 @@ def _batch(block: _Block, layout: Layout, options: ReadOptions) -> Batch:
     if options.null_value is not None:
         null = pa.scalar(options.null_value)
         columns = [arrays.only(column, pc.not_equal(column, null)) for column in columns]
-    rescued = (
-        [] if corrupt is None or arrays.all_null(corrupt) else [(CORRUPT_RECORD, json_values.quote(corrupt))]
-    )
+    rescued = [] if corrupt is None or arrays.all_null(corrupt) else [(CORRUPT_RECORD, corrupt)]
     return cells.batch(len(columns[0]), Form.TEXT, layout.names, columns, rescued)
 
 

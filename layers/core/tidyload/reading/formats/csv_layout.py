@@ -141,7 +141,6 @@ class _Sample:
                 if not any(found):
                     gap = True
                     continue
-                limits.check_columns(len(found) if style.sep != " " else 0)
                 line += count_lines(self._window[counted : record.start])
                 counted, any_row = record.start, True
                 yield Row(found, line, gap, len(found) > 1 and _is_spaced(raw, style)), record

@@ -4,13 +4,16 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from datetime import date, datetime, time, timedelta
+from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from typing import Any
 
 import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.styles.numbers import is_date_format, is_timedelta_format
+from openpyxl.utils.datetime import from_excel
 from openpyxl.utils.escape import unescape
 
 from tidyload.errors import FileFault, FileTooLarge
@@ -18,6 +21,8 @@ from tidyload.read_options import ReadOptions
 from tidyload.reading import json_values, limits, source
 from tidyload.reading.batch import Batch, Expected, Form
 from tidyload.reading.formats import cells, header
+
+_is_date_format = lru_cache(is_date_format)
 
 Cell = str | int | float | bool | None
 _Row = tuple[int, list[Cell]]  # with its number in the sheet
@@ -31,6 +36,8 @@ def batches(file: source.SourceFile, options: ReadOptions, expected: Expected) -
             _check_size(zipfile.ZipFile(stream), file.size)
             with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no cells
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=values, keep_links=False)
+            # Otherwise openpyxl puts an error in place of a number that is too large for its date format.
+            book._date_formats = set()  # type: ignore[attr-defined]
             return stack.enter_context(closing(book))
 
         sheet = _choose(
@@ -103,6 +110,9 @@ def _rows(sheet: Any, formulas: Callable[[str], Any]) -> Iterator[_Row]:
 
 def _value(cell: Any) -> Cell:
     value = cell.value
+    if type(value) in (int, float) and _is_date_format(cell.number_format):
+        with suppress(OverflowError, ValueError):
+            value = from_excel(value, cell.parent.parent.epoch, is_timedelta_format(cell.number_format))
     if isinstance(value, datetime):
         has_time = value.time() != time() or "h" in cell.number_format.lower()
         return value.isoformat() if has_time else value.date().isoformat()

@@ -87,9 +87,17 @@ def find(rows: Sequence[Row], options: ReadOptions, names: frozenset[str]) -> He
     header, body = rows[found.index], rows[found.index + 1 :][:_BODY_ROWS]
     named, alike = _compare(header, body)
     doubt = found.doubt
-    if not doubt and options.header is None and alike and alike >= named and not header.is_names:
+    # With nothing below it, or under a schema, a row of unknown names would be lost if it were data.
+    is_stranger = (
+        bool(names) and (not body or bool(options.schema)) and names.isdisjoint(map(folded, header.cells))
+    )
+    if (
+        not doubt
+        and options.header is None
+        and (is_stranger or (alike >= max(named, 1) and not header.is_names))
+    ):
         doubt = (
-            f"Line {header.line:,} looks like data, not like column names. Set header=false if the file has "
+            f"Line {header.line:,} may be data rather than column names. Set header=false if the file has "
             "no header, header=true if that line is the header, or skipRows to the number of lines above it."
         )
     return Header(found.index, typed=named > 0 and header.is_names, doubt=doubt)
