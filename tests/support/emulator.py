@@ -9,9 +9,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from unittest.mock import patch
 
+from botocore.awsrequest import AWSResponse
 from botocore.client import BaseClient
+from botocore.endpoint import Endpoint
 from botocore.exceptions import ClientError
+from moto.core.botocore_stubber import MockRawResponse
 from moto.core.model_instances import reset_model_data
+from moto.core.models import botocore_stubber
 from moto.moto_api._internal.models import moto_api_backend
 from moto.server import ThreadedMotoServer
 
@@ -34,6 +38,12 @@ def hook(function):
         yield
     finally:
         _hooks.remove(function)
+
+
+def through_hooks(operation, params, send):
+    for function in list(_hooks):
+        send = partial(function, operation, params, send)
+    return send()
 
 
 def failing(operation, code, when=lambda params: True):
@@ -92,13 +102,23 @@ def serving(port):
                     return s3_contracts.enforce(raw, operation, params)
                 return raw(operation, params)
 
-        for function in list(_hooks):
-            send = partial(function, operation, params, send)
-        return send()
+        return through_hooks(operation, params, send)
+
+    over_http = Endpoint._send
+
+    def send_in_process(endpoint, request):
+        """Twice as quick as through the socket. The URL only tells moto which service is meant."""
+        if not endpoint.host.endswith(f":{port}"):
+            return over_http(endpoint, request)
+        host = f"{endpoint._endpoint_prefix}.us-east-1.amazonaws.com"
+        request.url = request.url.replace(endpoint.host, f"https://{host}", 1)
+        status, headers, body = botocore_stubber.process_request(request)
+        return AWSResponse(request.url, status, headers, MockRawResponse(body))
 
     server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
     server.start()
     with ExitStack() as stack:
         stack.callback(server.stop)
+        stack.enter_context(patch.object(Endpoint, "_send", send_in_process))
         stack.enter_context(patch.object(BaseClient, "_make_api_call", call))
         yield

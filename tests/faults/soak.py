@@ -1,0 +1,71 @@
+"""`make soak`: the whole crash sweep, and many random schedules, on every core."""
+
+import argparse
+import multiprocessing
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+
+SCHEDULES_PER_SEED = 25
+_stack = ExitStack()
+
+
+def start_emulator():
+    from tests import conftest  # Sets the dummy credentials and the endpoint, so it comes first.
+    from tests.support import emulator
+
+    _stack.enter_context(emulator.serving(conftest.MOTO_PORT))
+
+
+def count_writes():
+    from tests.faults import sweep
+
+    return len(sweep.play())
+
+
+def perform(job):
+    from tests.faults import machine, sweep
+
+    kind, *arguments = job
+    try:
+        if kind == "seed":
+            return machine.explore(SCHEDULES_PER_SEED, *arguments)
+        sweep.play(*arguments)
+        return Counter(crashes=1)
+    except Exception:
+        print(f"FAILED {job}\n{traceback.format_exc()}", flush=True)
+        return Counter(failures=1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--schedules", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--no-sweep", action="store_true")
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    given = parser.parse_args()
+
+    began, tally = time.monotonic(), Counter(failures=0)
+    with ProcessPoolExecutor(given.workers, multiprocessing.get_context("spawn"), start_emulator) as pool:
+        tally["writes swept"] = writes = 0 if given.no_sweep else pool.submit(count_writes).result()
+        sides = ("crash before", "crash after")
+        jobs = [
+            ("crash", n, side, retries) for n in range(writes) for side in sides for retries in (True, False)
+        ]
+        jobs += [("seed", given.seed + n) for n in range(-(-given.schedules // SCHEDULES_PER_SEED))]
+        for done, result in enumerate(pool.map(perform, jobs), start=1):
+            tally.update(result)
+            if "crashes" not in result or done % 50 == 0:
+                print(f"{done} of {len(jobs)} jobs, {tally['failures']} failed", file=sys.stderr, flush=True)
+    for name, number in tally.items():
+        print(f"{name}: {number:,}")
+    print(f"minutes: {(time.monotonic() - began) / 60:.0f}")
+    return 1 if tally["failures"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

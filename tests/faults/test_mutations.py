@@ -1,0 +1,119 @@
+"""The harness can fail. Each schedule passes as it is, and is caught with one guard taken out."""
+
+from contextlib import closing, contextmanager
+from unittest.mock import patch
+
+import pytest
+from deltalake import DeltaTable
+
+from tests.faults.oracle import Broken, Content
+from tests.faults.simulation import Simulation
+from tests.support import emulator
+from tidyload.state.lease import Lease
+from tidyload.state.records import Stream
+
+
+def at(operation, part=""):
+    return lambda name, params: name == operation and part in params.get("Key", "")
+
+
+def overwritten_as_it_is_cleaned(sim):
+    sim.deliver(sim.upload(Content("a.csv", 0))).move()
+    sim.run()
+    sim.run()
+    execution = sim.start(clean=True)
+    execution.loader.move()
+    execution.cleaner.move(until=at("DeleteObjects"))
+    sim.upload(Content("a.csv", 1))
+
+
+def killed_after_its_commit(sim):
+    sim.deliver(sim.upload(Content("a.csv", 0))).move()
+    crashes = ["crash after"]
+    sim.fault_for = lambda operation, params: (
+        crashes.pop() if operation == "DeltaCommit" and crashes else None
+    )
+    sim.run()
+
+
+def redriven_beside_its_successor(sim):
+    sim.deliver(sim.upload(Content("a.csv", 0))).move()
+    first = sim.start()
+    first.loader.move(until=at("PutObject", "slice-0"))
+    first.stop(redrive=True)
+    sim.start().loader.move(until=at("GetObject", "slice-0"))
+    first.loader.move()
+
+
+def an_ingest_outlives_its_batchs_commit(sim):
+    """The first ingest reads both files, and stalls. The second finds one deleted, and that is committed."""
+    sim.deliver(sim.upload(Content("a.csv", 0))).move()
+    sim.deliver(sim.upload(Content("c.csv", 0))).move()
+    first = sim.start()
+    first.loader.move(until=at("PutObject", "slice-0"))
+    first.stop()
+    sim.remove("c.csv")
+    second = sim.start()
+    second.loader.move(until=at("BatchWriteItem"))
+    second.stop()
+    second.loader.dead = True
+    first.loader.move()
+    sim.upload(Content("c.csv", 0))
+
+
+def without_the_etag_condition():
+    def strip(operation, params, send):
+        for each in params["Delete"]["Objects"] if operation == "DeleteObjects" else []:
+            del each["ETag"]
+        return send()
+
+    return emulator.hook(strip)
+
+
+@contextmanager
+def without_the_transaction_check():
+    """A committer believes that the log ends where the state says, until it has committed itself."""
+    real, seen = DeltaTable.transaction_version, []
+
+    def blind_once(self, app_id):
+        version = real(self, app_id)
+        seen.append(version)
+        return None if version and seen.count(version) <= 2 else version
+
+    with patch.object(DeltaTable, "transaction_version", blind_once):
+        yield
+
+
+def without_the_lease_epoch():
+    return patch.multiple(Lease, holds=lambda self, stream: True, condition=Stream.pk.exists())
+
+
+def without_the_write_once_result():
+    def strip(operation, params, send):
+        if operation == "PutObject" and "/slice-" in params["Key"]:
+            del params["IfNoneMatch"]
+        return send()
+
+    return emulator.hook(strip)
+
+
+CASES = [
+    (overwritten_as_it_is_cleaned, without_the_etag_condition, "was removed, and is not in the table"),
+    (killed_after_its_commit, without_the_transaction_check, "rows are doubled"),
+    (redriven_beside_its_successor, without_the_lease_epoch, "a run that had been replaced"),
+    (an_ingest_outlives_its_batchs_commit, without_the_write_once_result, "was never loaded"),
+]
+
+
+def play(schedule):
+    with closing(Simulation()) as simulation:
+        schedule(simulation)
+        simulation.recover_and_check()
+        return simulation.oracle
+
+
+@pytest.mark.parametrize(("schedule", "mutation", "message"), CASES, ids=[case[1].__name__ for case in CASES])
+def test_the_oracle_catches_a_missing_guard(moto, schedule, mutation, message):
+    assert play(schedule).removed
+    with mutation(), pytest.raises(Broken, match=message):
+        play(schedule)

@@ -1,0 +1,39 @@
+"""The quick form of the sweep and of the random schedules. `make soak` runs both in full."""
+
+import pytest
+
+from tests.faults import machine, sweep
+
+
+@pytest.fixture(scope="module")
+def writes(moto):
+    return sweep.play()
+
+
+def test_the_scenario_makes_every_kind_of_write(writes):
+    kinds = {
+        "PutItem",
+        "UpdateItem",
+        "DeleteItem",
+        "BatchWriteItem",
+        "PutObject",
+        "CopyObject",
+        "DeleteObject",
+        "DeleteObjects",
+    }
+    assert set(writes) == kinds | {"DeltaCreate", "DeltaAlter", "DeltaCommit"}
+
+
+@pytest.mark.parametrize("side", sweep.SIDES)
+@pytest.mark.parametrize(
+    "operation", ["DeltaAlter", "DeltaCommit", "BatchWriteItem", "CopyObject", "DeleteObjects"]
+)
+def test_the_promises_hold_after_a_crash(writes, operation, side):
+    point = writes.index(operation)
+    assert sweep.play(point, side, retries=side == "crash before")[: point + 1] == writes[: point + 1]
+
+
+def test_the_promises_hold_under_random_schedules(moto):
+    tally = machine.explore(12, number=1)
+    assert tally["schedules"] >= 12
+    assert tally["removals"] > 0
