@@ -1,4 +1,4 @@
-"""What every deployment does, in the sandbox or not: settle the settings, and await the first listing."""
+"""What every deployment does, in the sandbox or not: settle the settings, and deal with the stack."""
 
 import time
 from collections.abc import Mapping
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
-from tidyload import activation, aws
-from tidyload.errors import SettingsError
+from tidyload import activation, aws, registry
+from tidyload.errors import SettingsError, TidyloadError
 from tidyload.parameters import to_parameters
 from tidyload.registry import resource_name
 from tidyload.settings import Settings, documented_names, parse_settings
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from mypy_boto3_cloudformation.type_defs import StackTypeDef
 
 LISTING_WAIT_SECONDS = 20
+# A stack whose first deployment failed, or was never confirmed, holds nothing and can only be deleted.
+_EMPTY = ("ROLLBACK_COMPLETE", "REVIEW_IN_PROGRESS")
 
 
 def settle_settings(name: str, source: str | None, table: str | None, options: Mapping[str, str]) -> Settings:
@@ -41,13 +43,45 @@ def settle_settings(name: str, source: str | None, table: str | None, options: M
 
 
 def find_stack(name: str) -> "StackTypeDef | None":
-    try:
-        stack = aws.cloudformation().describe_stacks(StackName=resource_name(name))["Stacks"][0]
-    except ClientError as error:
-        if "does not exist" in str(error):
-            return None
-        raise
-    return None if stack["StackStatus"] == "DELETE_COMPLETE" else stack
+    """The stream's stack, whatever it was named."""
+    registered = (each.stack_id for each in registry.streams() if each.name == name)
+    return _describe(next(registered, None) or resource_name(name))
+
+
+def own_stack(name: str) -> "StackTypeDef | None":
+    """The stream's stack, if it is ours to change now."""
+    stack = find_stack(name)
+    if stack and (root := stack.get("RootId")):
+        raise SettingsError(
+            f"The stream {name} is a nested application of the stack {root.split('/')[1]}. "
+            "Change or remove it in that stack's template."
+        )
+    if stack and is_busy(stack):
+        raise TidyloadError(
+            f"The stack {stack['StackName']} is {stack['StackStatus']}. Wait for that to end."
+        )
+    return stack
+
+
+def is_busy(stack: "StackTypeDef") -> bool:
+    return stack["StackStatus"].endswith("IN_PROGRESS") and stack["StackStatus"] not in _EMPTY
+
+
+def stands(stack: "StackTypeDef | None") -> bool:
+    return stack is not None and stack["StackStatus"] not in _EMPTY
+
+
+def stack_to_update(name: str) -> "StackTypeDef | None":
+    """None if a new one is to be made, for which the way is then clear."""
+    stack = own_stack(name)
+    if stack and not stands(stack):
+        delete(stack)
+        return None
+    return stack
+
+
+def stack_name(name: str, stack: "StackTypeDef | None") -> str:
+    return stack["StackName"] if stack else resource_name(name)
 
 
 def stack_parameters(name: str, settings: Settings, stack: "StackTypeDef | None") -> dict[str, str]:
@@ -56,6 +90,47 @@ def stack_parameters(name: str, settings: Settings, stack: "StackTypeDef | None"
     else:
         kept = {"ExistingState": str(state_of(name).streams.exists()).lower()}
     return kept | to_parameters(settings) | {"StreamName": name}
+
+
+def outputs(stack: "StackTypeDef | None") -> dict[str, str]:
+    return {each["OutputKey"]: each["OutputValue"] for each in stack.get("Outputs", [])} if stack else {}
+
+
+def delete(stack: "StackTypeDef") -> None:
+    earlier = last_event(stack)
+    aws.cloudformation().delete_stack(StackName=stack["StackId"])
+    if left := settled(stack["StackId"]):
+        raise TidyloadError(f"The stack {stack['StackName']} could not be deleted: {failure(left, earlier)}")
+
+
+def settled(stack_id: str) -> "StackTypeDef | None":
+    """The stack once nothing is happening to it. CloudFormation throttles those who ask too often."""
+    pause = 0.1
+    while (stack := _describe(stack_id)) and is_busy(stack):
+        time.sleep(pause)
+        pause = min(pause * 1.05, 5)
+    return stack
+
+
+def last_event(stack: "StackTypeDef | None") -> str | None:
+    events = (
+        aws.cloudformation().describe_stack_events(StackName=stack["StackId"])["StackEvents"] if stack else []
+    )
+    return events[0]["EventId"] if events else None
+
+
+def failure(stack: "StackTypeDef | None", after: str | None) -> str | None:
+    """The first failure since that event. Those that follow it are its consequences."""
+    if stack is None:
+        return None
+    reason = None
+    pages = aws.cloudformation().get_paginator("describe_stack_events").paginate(StackName=stack["StackId"])
+    for event in (event for page in pages for event in page["StackEvents"]):
+        if event["EventId"] == after:
+            break
+        if event["ResourceStatus"].endswith("FAILED"):
+            reason = f"{event['LogicalResourceId']}: {event.get('ResourceStatusReason')}"
+    return reason
 
 
 def await_listing(state: State) -> bool:
@@ -67,3 +142,13 @@ def await_listing(state: State) -> bool:
             return True
         time.sleep(0.1)
     return False
+
+
+def _describe(stack_id: str) -> "StackTypeDef | None":
+    try:
+        stack = aws.cloudformation().describe_stacks(StackName=stack_id)["Stacks"][0]
+    except ClientError as error:
+        if "does not exist" in str(error):
+            return None
+        raise
+    return None if stack["StackStatus"] == "DELETE_COMPLETE" else stack

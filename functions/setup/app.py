@@ -85,7 +85,7 @@ def _apply(request: Request) -> dict[str, str]:
     stack = properties["Stack"]
     if checked:
         _check_places(settings, stack)
-        if stack["EventBridge"] == "true" and not stack["SourceTopic"]:
+        if buckets.uses_eventbridge(stack):
             buckets.send_events(settings.source.bucket)
     activation.activate(state, settings, properties["Workflow"], stack)
     _start("discover", "list")

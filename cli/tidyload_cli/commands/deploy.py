@@ -1,11 +1,19 @@
-"""Commands that make and change a stream's stack."""
+"""Commands that make, check and remove a stream's stack."""
 
-from typing import Annotated
+import sys
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidyload.errors import SettingsError
+from tidyload.errors import SettingsError, TidyloadError
 from tidyload_cli.commands import AsJson, Options, StreamName, Yes, option_values
+from tidyload_cli.failures import FAILED
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from tidyload_cli.deploying.doctor.findings import Finding
+    from tidyload_cli.deploying.proposal import Proposal
 
 commands = typer.Typer()
 
@@ -16,26 +24,146 @@ def deploy(
     source: Annotated[str | None, typer.Option(metavar="URI", help="The folder that files land in.")] = None,
     table: Annotated[str | None, typer.Option(metavar="URI", help="The Delta table's folder.")] = None,
     options: Options = None,
-    sandbox: Annotated[bool, typer.Option("--sandbox", help="Deploy to the sandbox.")] = False,
+    sandbox: Annotated[bool, typer.Option("--sandbox", help="Deploy to the sandbox, with no build.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Create or update a stream. An update keeps what it does not name."""
-    from tidyload.state import state_of
+    """Create or update a stream. An update keeps what it does not name.
+
+    -o also takes the stack's own options, such as glueDatabase, alarmEmail, sourceKmsKey and tracing.
+    """
+    from dataclasses import asdict
+
     from tidyload_cli import deployment, output
-    from tidyload_cli.sandbox import stack
+    from tidyload_cli.deploying.proposal import propose
     from tidyload_cli.sandbox.server import require_sandbox
 
-    if not sandbox:
-        raise SettingsError("Add --sandbox, or deploy template.yaml to an account with the SAM CLI.")
-    require_sandbox()
-    settings = deployment.settle_settings(name, source, table, option_values(options))
-    with output.progress(f"Deploying {name}") as report:
-        stack.deploy(name, settings)
-        report("Listing the source")
-        deployment.await_listing(state_of(name))
+    if sandbox:
+        require_sandbox()
+    proposal = propose(name, source, table, option_values(options), sandbox=sandbox)
+    settings, cleaning = proposal.settings, proposal.cleaning
+    tell = output.show if dry_run and not as_json else output.say
+    for line in proposal.describe():
+        tell(line)
+    if cleaning:
+        tell(cleaning.warning, "yellow")
+    if not dry_run:
+        if (
+            cleaning and not yes and not (sandbox and proposal.is_new)
+        ):  # A new sandbox stream has nothing to lose.
+            _confirm()
+        _carry_out(proposal, sandbox=sandbox)
     if as_json:
-        places = {"source": settings.source.uri, "table": settings.table.uri}
-        output.show_json({"stream": name, **places, "options": settings.given})
-    else:
+        output.show_json(
+            {
+                "stream": name,
+                "source": settings.source.uri,
+                "table": settings.table.uri,
+                "options": proposal.options,
+                "changes": [asdict(change) for change in proposal.changes],
+                "files_due": cleaning.files_due if cleaning else 0,
+                "deployed": not dry_run,
+                "outputs": deployment.outputs(deployment.find_stack(name)),
+            }
+        )
+    elif not dry_run:
         output.show(f"Deployed {name}: {settings.source.uri} -> {settings.table.uri}")
+
+
+def _carry_out(proposal: "Proposal", *, sandbox: bool) -> None:
+    from tidyload import buckets
+    from tidyload.state import state_of
+    from tidyload_cli import deployment, output
+    from tidyload_cli.deploying import account
+    from tidyload_cli.deploying.doctor import examine
+    from tidyload_cli.sandbox import stack
+
+    name, state = proposal.name, state_of(proposal.name)
+    if sandbox:
+        with output.progress(f"Deploying {name}"):
+            stack.deploy(name, proposal.settings, proposal.parameters)
+    else:
+        account.deploy(name, proposal.settings, proposal.parameters)
+    # Others can turn this off, and CloudFormation does nothing for a stack that has not changed.
+    if proposal.is_deployed and buckets.uses_eventbridge(proposal.parameters):
+        buckets.send_events(proposal.settings.source.bucket)
+    with output.progress("Listing the source"):
+        if not deployment.await_listing(state):
+            output.say(f"The source is still being listed. `tidyload status {name}` shows the backlog.")
+    if not sandbox:
+        with output.progress("Checking the stream"):
+            findings = examine(state, state.stream())
+        _show_findings([each for each in findings if each.fix], output.say)
+
+
+@commands.command(epilog="Example: tidyload destroy orders")
+def destroy(name: StreamName, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Delete a stream's stack. The source, the archive, the table and the state are kept."""
+    from tidyload import registry
+    from tidyload.activation import earlier_state
+    from tidyload.state import state_of
+    from tidyload_cli import deployment, output, runs, streams
+
+    if (stack := deployment.own_stack(name)) is None:
+        streams.find(name)
+        output.say(f"The stack of {name} is gone already.")
+    else:
+        output.say(
+            f"This deletes the stack {stack['StackName']}, with its logs and queued events. It keeps "
+            "the source, the archive, the table and the state, from which `tidyload deploy` can go on."
+        )
+        deployed = {each.name: each for each in registry.streams()}
+        if ours := deployed.pop(name, None):
+            for other in deployed.values():
+                if other.clean_source != "OFF" and other.source.overlaps(ours.source):
+                    output.say(
+                        f"The stream {other.name} will then clean files without waiting for {name}.", "yellow"
+                    )
+        if not yes:
+            _confirm()
+        with output.progress(f"Deleting {stack['StackName']}"):
+            if ours and earlier_state(state_of(name)) and not stack["StackStatus"].endswith("FAILED"):
+                runs.stop(state_of(name))  # So that a cleaner records what it has removed while it still may.
+            deployment.delete(stack)
+    if as_json:
+        output.show_json({"stream": name, "destroyed": stack is not None})
+    elif stack:
+        output.show(f"Destroyed the stack of {name}. Its data and state are kept.")
+
+
+@commands.command(epilog="Example: tidyload doctor orders")
+def doctor(name: StreamName, as_json: AsJson = False) -> None:
+    """Check notifications, permissions, the archive and the table, and say how to fix each finding."""
+    from dataclasses import asdict
+
+    from tidyload_cli import output, streams
+    from tidyload_cli.deploying.doctor import examine
+    from tidyload_cli.deploying.doctor.findings import PROBLEM
+
+    with output.progress("Checking"):
+        findings = examine(*streams.find(name))
+    healthy = all(each.status != PROBLEM for each in findings)
+    if as_json:
+        output.show_json(
+            {"stream": name, "healthy": healthy, "findings": [asdict(each) for each in findings]}
+        )
+    else:
+        _show_findings(findings, output.show)
+    if not healthy:
+        raise typer.Exit(FAILED)
+
+
+def _show_findings(findings: list["Finding"], tell: "Callable[[str, str | None], None]") -> None:
+    styles = {"warning": "yellow", "problem": "red"}
+    for each in findings:
+        tell(f"{each.status:9}{each.check:15}{each.message}", styles.get(each.status))
+        if each.fix:
+            tell(f"{'':24}Fix: {each.fix}", None)
+
+
+def _confirm() -> None:
+    if not sys.stdin.isatty():
+        raise SettingsError("Nothing was changed. Add --yes to go on.")
+    if not typer.confirm("Go on?", err=True):
+        raise TidyloadError("Nothing was changed.")

@@ -3,21 +3,17 @@
 import hashlib
 import io
 import json
-import time
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from botocore.exceptions import ClientError
-from samtranslator.yaml_helper import yaml_parse  # type: ignore[import-untyped]
 
 from tidyload import aws
 from tidyload.errors import TidyloadError
-from tidyload.registry import resource_name
 from tidyload.settings import Settings
-from tidyload_cli import application
-from tidyload_cli.deployment import find_stack, stack_parameters
+from tidyload_cli import application, deployment
 
 ARTIFACTS = "tidyload-sandbox-artifacts"
 
@@ -25,32 +21,26 @@ ARTIFACTS = "tidyload-sandbox-artifacts"
 def deploy(name: str, settings: Settings, parameters: Mapping[str, str] | None = None) -> None:
     for bucket in {ARTIFACTS, settings.source.bucket, settings.table.bucket}:
         create_bucket(bucket)
-    stack, cloudformation = find_stack(name), aws.cloudformation()
-    if stack and stack["StackStatus"] == "ROLLBACK_COMPLETE":
-        delete(name)
-        stack = None
-    values = stack_parameters(name, settings, stack) | dict(parameters or {})
+    stack, cloudformation = deployment.stack_to_update(name), aws.cloudformation()
+    values = deployment.stack_parameters(name, settings, stack) | dict(parameters or {})
     request: dict[str, Any] = {
-        "StackName": resource_name(name),
+        "StackName": deployment.stack_name(name, stack),
         "TemplateURL": _address(_upload(json.dumps(_packaged_template()).encode())),
         "Parameters": [{"ParameterKey": key, "ParameterValue": value} for key, value in values.items()],
         "Capabilities": ["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
     }
+    earlier = deployment.last_event(stack)
     try:
-        cloudformation.update_stack(**request) if stack else cloudformation.create_stack(**request)
+        begun = cloudformation.update_stack(**request) if stack else cloudformation.create_stack(**request)
     except ClientError as error:
         if "No updates are to be performed" in str(error):
             return
         raise
-    if _settled(name) not in ("CREATE_COMPLETE", "UPDATE_COMPLETE"):
-        events = cloudformation.describe_stack_events(StackName=resource_name(name))["StackEvents"]
-        reasons = (each.get("ResourceStatusReason") for each in events if "FAILED" in each["ResourceStatus"])
-        raise TidyloadError(f"The deployment failed and was rolled back: {next(reasons, 'no reason given')}")
-
-
-def delete(name: str) -> None:
-    aws.cloudformation().delete_stack(StackName=resource_name(name))
-    _settled(name)
+    stack = deployment.settled(begun["StackId"])
+    if not stack or stack["StackStatus"] not in ("CREATE_COMPLETE", "UPDATE_COMPLETE"):
+        raise TidyloadError(
+            f"The deployment failed and was rolled back: {deployment.failure(stack, earlier)}"
+        )
 
 
 def create_bucket(bucket: str) -> None:
@@ -60,15 +50,9 @@ def create_bucket(bucket: str) -> None:
         aws.s3().create_bucket(Bucket=bucket)
 
 
-def _settled(name: str) -> str | None:
-    while (stack := find_stack(name)) and stack["StackStatus"].endswith("IN_PROGRESS"):
-        time.sleep(0.1)
-    return stack["StackStatus"] if stack else None
-
-
 def _packaged_template() -> dict[str, Any]:
     """The template with its local paths uploaded, as `sam package` leaves it."""
-    template: dict[str, Any] = yaml_parse(application.TEMPLATE.read_text())
+    template = application.template()
     for resource in template["Resources"].values():
         properties = resource.get("Properties", {})
         if path := properties.get("CodeUri"):

@@ -60,6 +60,10 @@ def first_key(stack: Mapping[str, str]) -> str:
     return stack.get("SourceKmsKey", "").partition(",")[0]
 
 
+def uses_eventbridge(stack: Mapping[str, str]) -> bool:
+    return stack.get("EventBridge") != "false" and not stack.get("SourceTopic")
+
+
 def notifications(bucket: str) -> dict[str, Any]:
     reply = aws.s3().get_bucket_notification_configuration(Bucket=bucket)
     return {name: value for name, value in reply.items() if name != "ResponseMetadata"}

@@ -1,0 +1,1 @@
+"""Deploying to an account, and checking what was deployed."""

@@ -1,0 +1,89 @@
+"""Builds the application as `sam build` does, but with no need for make, and checks that it fits Lambda.
+
+`python -m tidyload_cli.deploying.building DIR` checks what `sam build` left in DIR.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from samtranslator.yaml_helper import yaml_parse  # type: ignore[import-untyped]
+
+from tidyload.errors import TidyloadError
+from tidyload_cli import application
+from tidyload_cli.failures import explained
+
+MAX_BYTES = 250 << 20  # a function and its layers, unzipped
+Template = dict[str, Any]
+
+
+def build(folder: Path) -> Path:
+    """Returns the built template, whose paths are relative to it."""
+    template = application.template()
+    for name, resource in template["Resources"].items():
+        properties = resource.get("Properties", {})
+        if path := properties.get("CodeUri"):
+            shutil.copytree(
+                application.ROOT / path, folder / name, ignore=shutil.ignore_patterns("__pycache__")
+            )
+            properties["CodeUri"] = name
+        if path := properties.get("ContentUri"):
+            _build_layer(Path(path).name, folder / name)
+            properties["ContentUri"] = name
+        if path := properties.get("DefinitionUri"):
+            properties["DefinitionUri"] = str(application.ROOT / path)
+    built = folder / "template.yaml"
+    built.write_text(json.dumps(template))
+    check_sizes(folder)
+    return built
+
+
+def function_folders(folder: Path) -> dict[str, list[Path]]:
+    """Each built function's code, then its layers."""
+    template: Template = yaml_parse((folder / "template.yaml").read_text())
+    resources = {name: resource.get("Properties", {}) for name, resource in template["Resources"].items()}
+    shared = template["Globals"]["Function"]["Layers"]
+    return {
+        name: [
+            folder / properties["CodeUri"],
+            *(
+                folder / resources[layer["Ref"]]["ContentUri"]
+                for layer in shared + properties.get("Layers", [])
+            ),
+        ]
+        for name, properties in resources.items()
+        if "CodeUri" in properties
+    }
+
+
+def check_sizes(folder: Path) -> dict[str, int]:
+    sizes = {
+        name: sum(path.stat().st_size for part in parts for path in part.rglob("*") if path.is_file())
+        for name, parts in function_folders(folder).items()
+    }
+    for name, size in sizes.items():
+        if size > MAX_BYTES:
+            raise TidyloadError(
+                f"{name} with its layers takes {size / 2**20:.1f} MB, and Lambda allows {MAX_BYTES >> 20}. "
+                "Remove a library from its layers, or leave more out in layers/build.py."
+            )
+    return sizes
+
+
+def _build_layer(layer: str, destination: Path) -> None:
+    script = application.ROOT / "layers" / "build.py"
+    command = [sys.executable, str(script), layer, str(destination), "--library", str(application.LIBRARY)]
+    if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
+        raise TidyloadError(
+            "The build failed, so nothing was deployed. It downloads libraries from PyPI: to use a mirror, "
+            "set UV_DEFAULT_INDEX."
+        )
+
+
+if __name__ == "__main__":
+    with explained():
+        for function, total in check_sizes(Path(sys.argv[1])).items():
+            print(f"{function:22}{total / 2**20:4.0f} of {MAX_BYTES >> 20} MB")

@@ -1,0 +1,86 @@
+"""Asks each function to try what it needs to do, under its own role."""
+
+from collections.abc import Iterator
+
+from tidyload import buckets, catalog
+from tidyload.cleaning import peers
+from tidyload.cleaning.candidates import why_not_cleaning
+from tidyload_cli.deploying.doctor.findings import Finding, Patient, ok, problem, warning
+from tidyload_cli.runs import invoke
+
+_CHECK = {"action": "check"}
+
+
+def source(patient: Patient) -> Iterator[Finding]:
+    stream = patient.stream
+    listing, reading = invoke(stream.name, "discover", _CHECK), invoke(stream.name, "ingest", _CHECK)
+    if error := listing["list"]:
+        fix = _allow(patient, "Discover", "s3:ListBucket", "")
+        yield problem("source", f"{stream.source} cannot be listed: {error}", fix)
+    elif error := reading["read"]:
+        fix = _allow(patient, "Ingest", "s3:GetObject", "sourceKmsKey")
+        yield problem("source", f"A file in {stream.source} cannot be read: {error}", fix)
+    else:
+        yield ok("source", f"{stream.source} can be listed and read.")
+    if error := reading["write"]:
+        fix = _allow(patient, "Ingest", "s3:PutObject and s3:GetObject", "tableKmsKey")
+        yield problem("table", f"Data files cannot be written to {stream.table}: {error}", fix)
+
+
+def table_access(patient: Patient) -> Iterator[Finding]:
+    stream = patient.stream
+    result = invoke(stream.name, "commit", _CHECK)
+    if error := result["write"]:
+        fix = _allow(patient, "Commit", "s3:PutObject and s3:GetObject", "tableKmsKey")
+        yield problem("table", f"Commits cannot be written to {stream.table}: {error}", fix)
+    else:
+        yield ok("table", f"{stream.table} is writable.")
+    if named := catalog.names(stream):
+        name = ".".join(named)
+        if error := result["glue"]:
+            fix = (
+                f"If Lake Formation governs the catalog, let the role {patient.resources['CommitRole']} "
+                "create and alter the table. If the name is taken, deploy with another glueTable."
+            )
+            yield problem("glue", f"{name} cannot be registered: {error}", fix)
+        elif stream.table_id:
+            yield ok("glue", f"{name} has the table's columns.")
+        else:
+            yield ok("glue", f"{name} will be registered when the first file is loaded.")
+
+
+def cleaning(patient: Patient) -> Iterator[Finding]:
+    stream, settings = patient.stream, patient.stream.settings
+    if settings.clean_source == "OFF":
+        yield ok("cleaning", "cleanSource is OFF, so files stay in the source.")
+        return
+    archive = settings.archive.uri if settings.clean_source == "MOVE" and settings.archive else None
+    places = {"source": stream.source, "archive": archive, "kms_key": buckets.first_key(patient.parameters)}
+    result = invoke(stream.name, "clean", _CHECK | places)
+    if error := result.get("archive"):
+        fix = _allow(patient, "Clean", "s3:PutObject and s3:AbortMultipartUpload", "sourceKmsKey")
+        yield problem("archive", f"{archive} is not writable: {error}", fix)
+    elif archive:
+        yield ok("archive", f"{archive} is writable.")
+    if error := result["delete"]:
+        fix = _allow(patient, "Clean", "s3:DeleteObject and s3:GetObject", "")
+        yield problem("cleaning", f"Files cannot be removed from {stream.source}: {error}", fix)
+    elif reason := why_not_cleaning(stream):
+        fix = f"Run `tidyload clean {stream.name} --resume` when the files can go."
+        yield (problem if stream.table_trouble else warning)("cleaning", reason, fix)
+    else:
+        try:
+            peers.overlapping(stream)
+        except peers.CannotClean as blocked:
+            yield problem(
+                "cleaning", str(blocked), "Leave one stream cleaning this source, with its state whole."
+            )
+        else:
+            yield ok("cleaning", f"Files can be removed from {stream.source}.")
+
+
+def _allow(patient: Patient, function: str, actions: str, key_option: str) -> str:
+    fix = f"See that the bucket's policy lets the role {patient.resources[function + 'Role']} use {actions}."
+    if key_option:
+        fix += f" With a KMS key, deploy with -o {key_option}=ARN, and let the role in by the key's policy."
+    return fix

@@ -1,0 +1,45 @@
+"""Checks the stack itself, the backup of its state, and that an alarm would reach someone."""
+
+from collections.abc import Iterator
+
+from tidyload import aws
+from tidyload_cli import deployment
+from tidyload_cli.deploying.doctor.events import subscriptions
+from tidyload_cli.deploying.doctor.findings import Finding, Patient, ok, problem, warning
+
+
+def stack(patient: Patient) -> Iterator[Finding]:
+    name, status = patient.stack["StackName"], patient.stack["StackStatus"]
+    message = f"{name} is {status}."
+    if deployment.is_busy(patient.stack):
+        yield warning("stack", message, "Wait for that to end.")
+    elif status.endswith("FAILED"):
+        yield problem("stack", message, "Its events in the CloudFormation console say what to put right.")
+    elif "ROLLBACK" in status:
+        yield warning("stack", f"{message} The settings from before are in force.", "Deploy again.")
+    else:
+        yield ok("stack", message)
+
+
+def state(patient: Patient) -> Iterator[Finding]:
+    name = patient.outputs["StateTableName"]
+    backups = aws.client("dynamodb").describe_continuous_backups(TableName=name)[
+        "ContinuousBackupsDescription"
+    ]
+    if backups["PointInTimeRecoveryDescription"]["PointInTimeRecoveryStatus"] == "ENABLED":
+        yield ok("state", f"{name} has point-in-time recovery.")
+    else:
+        fix = (
+            f"Run `aws dynamodb update-continuous-backups --table-name {name} "
+            "--point-in-time-recovery-specification PointInTimeRecoveryEnabled=true`."
+        )
+        yield warning("state", f"{name} has no point-in-time recovery.", fix)
+
+
+def alarms(patient: Patient) -> Iterator[Finding]:
+    topic = patient.outputs["AlarmTopicArn"]
+    if any(each["SubscriptionArn"].startswith("arn:") for each in subscriptions(topic)):
+        yield ok("alarms", f"They go to {topic}.")
+    else:
+        fix = f"Run `tidyload deploy {patient.stream.name} -o alarmEmail=ADDRESS`, and confirm the email."
+        yield warning("alarms", f"Nobody has a confirmed subscription to {topic}.", fix)
