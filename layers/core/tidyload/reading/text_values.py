@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Context, Decimal
@@ -31,6 +32,7 @@ _LAST_FALSE = pa.scalar(2, pa.int32())
 _BOOLEANS = {"true": True, "false": False}
 _YES_OR_NO = dict.fromkeys(["t", "yes", "y", "1"], True) | dict.fromkeys(["f", "no", "n", "0"], False)
 _NOT_FINITE = re.compile(r"nan|[+-]?inf(?:inity)?", re.IGNORECASE)
+_TRIAL_ROWS = 1024
 _WIDE = Context(prec=80)
 
 
@@ -65,12 +67,16 @@ def _cast_usual(texts: pa.Array, target: pa.DataType, characters: str, pattern: 
 
     Looking at their characters costs a fifth of a regular expression, and is nearly always enough.
     """
+
+    def cast_by_characters(part: pa.Array) -> pa.Array:
+        usual = pc.equal(pc.binary_length(pc.ascii_ltrim(part, characters)), arrays.ZERO)
+        return arrays.only(part, usual).cast(target)
+
     if characters:
-        usual = pc.equal(pc.binary_length(pc.ascii_ltrim(texts, characters)), arrays.ZERO)
-        try:
-            return arrays.only(texts, usual).cast(target)
-        except pa.ArrowInvalid:
-            pass
+        with suppress(pa.ArrowInvalid):
+            if len(texts) > 8 * _TRIAL_ROWS:  # a cast that fails has still done all of its work
+                cast_by_characters(texts[:_TRIAL_ROWS])
+            return cast_by_characters(texts)
     return arrays.only(texts, pc.match_substring_regex(texts, f"^(?:{pattern})$")).cast(target)
 
 

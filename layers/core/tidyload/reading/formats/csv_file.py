@@ -121,15 +121,18 @@ def _around_malformed_lines(data: bytes, style: Dialect, width: int) -> _Block |
     doubtful = pc.match_substring_regex(bad, r"\\|\r.")  # perhaps an escaped quote, or more than one line
     if doubtful.true_count or pc.match_substring_regex(bad, style.patterns.malformed_line).false_count:
         return None
-    empty = pc.is_in(lines, _EMPTY_LINES)
-    kept = lines.filter(pc.and_not(good, empty))
-    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(kept)], kept), b"\n")[0].as_py()
-    if not joined or not (block := _with_arrow(joined, style, width, quoted=True)):
+    # An empty row holds the place of each.
+    stand_in = pa.scalar((style.quote * 2 + style.sep * (width - 1)).encode())
+    mended = pa.ListArray.from_arrays([0, len(lines)], pc.if_else(good, lines, stand_in))
+    if not (block := _with_arrow(pc.binary_join(mended, b"\n")[0].as_py(), style, width, quoted=True)):
         return None
+    short = pc.less(pc.binary_length(lines), pa.scalar(2, pa.int32()))
+    empty = arrays.spread(pc.is_in(lines.filter(short), _EMPTY_LINES), short).fill_null(False)
     good = good.filter(pc.invert(empty))
-    order = arrays.only(arrays.offsets(good)[:-1], good)
-    corrupt = arrays.spread(json_values.quote(pc.ascii_rtrim(bad.view(pa.string()), "\r")), pc.invert(good))
-    return _Block([column.take(order) for column in block.columns], corrupt)
+    texts = json_values.quote(pc.ascii_rtrim(bad.view(pa.string()), "\r"))
+    return _Block(
+        [arrays.only(block.columns[0], good), *block.columns[1:]], arrays.spread(texts, pc.invert(good))
+    )
 
 
 def _outside_quotes(window: str, end: int, quote: str) -> int:

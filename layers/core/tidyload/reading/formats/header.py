@@ -17,6 +17,7 @@ from tidyload.reading import spellings
 SAMPLE_ROWS = 120
 _BODY_ROWS = 20
 _NUMBER = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?[%)]?")
+_LABEL = re.compile(r"^#[ #]|^#\w+:|:$|: .*\d")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 
 
@@ -51,7 +52,11 @@ class Row:
 
     @property
     def is_label(self) -> bool:
-        return self.cells[0].startswith("#") or self.cells[0].endswith(":") or ": " in self.cells[0]
+        return bool(_LABEL.search(self.cells[0]))
+
+    @property
+    def is_worded(self) -> bool:
+        return self.is_label or any(" " in cell for cell in self.cells)
 
     def is_known(self, names: frozenset[str]) -> bool:
         known = sum(bool(cell) and folded(cell) in names for cell in self.cells)
@@ -68,11 +73,10 @@ class Header:
 def _kind(cell: str) -> str:
     if not cell:
         return ""
-    if _NUMBER.fullmatch(cell):
-        return "number"
-    return (
-        "date" if len(cell) < 40 and re.search(r"\d\d", cell) and spellings.looks_like_date(cell) else "text"
-    )
+    is_number = _NUMBER.fullmatch(cell)
+    if (not is_number or cell.count(".") == 2) and len(cell) < 40 and spellings.looks_like_date(cell):
+        return "date"
+    return "number" if is_number else "text"
 
 
 def find(rows: Sequence[Row], options: ReadOptions, names: frozenset[str]) -> Header:
@@ -138,7 +142,7 @@ def _rival(rows: Sequence[Row], names: frozenset[str]) -> int | None:
                     best = index
             elif best is None and index < 12 and not row.is_label and _heads_values(rows, index):
                 apart = _sets_apart(rows[:index], row)
-                if apart and (not one_column or (row.after_gap and not body[0].after_gap)):
+                if apart and (not one_column or (index == 1 and rows[0].is_worded and row.after_gap)):
                     best = index
         fullest = max(fullest, row.filled)
     return best
@@ -160,20 +164,30 @@ def _is_preamble(above: Sequence[Row]) -> bool:
     lone_values = sum(row.filled == 1 and "text" not in row.kinds for row in above)
     if len(wide) > 8 or lone_values > 1 or any(row.kinds[0] in ("number", "date") for row in wide):
         return False
-    return not any(a.kinds == b.kinds and "number" in a.kinds for a, b in pairwise(wide))
+    headed = any(row.is_names for row in wide)
+    return not (headed and any(a.kinds == b.kinds and "number" in a.kinds for a, b in pairwise(wide)))
+
+
+def _could_be_header(above: Sequence[Row], header: Row, body: Sequence[Row]) -> bool:
+    """Whether the first row may be the header after all, of a table with rows that are not what it says."""
+    first = above[0]
+    if header.after_gap or first.filled == 1 or first.is_label or not all(row.is_names for row in above):
+        return False
+    if first.spaced and not header.spaced:
+        return first.filled == header.filled and not first.is_worded
+    lacks_a_name = len(above) == 1 and first.filled + 1 == header.filled and len(first.cells) >= header.span
+    return lacks_a_name or not _compare(Row(header.cells[: first.span], header.line), body)[0]
 
 
 def _choose(rows: Sequence[Row], rival: int, names: frozenset[str]) -> Header:
     first, above, header, body = rows[0], rows[:rival], rows[rival], rows[rival + 1 :][:_BODY_ROWS]
     evident = header.is_known(names) or _compare(header, body)[0] > 0
     titles = _are_remarks(above, header)
-    lacks_a_name = rival == 1 and not titles and not header.after_gap and first.filled + 1 == header.filled
-    if _is_preamble(above) and (
-        header.is_known(names) or not (lacks_a_name and len(first.cells) >= header.span)
-    ):
-        worded = first.is_label or any(" " in cell for cell in first.cells)
-        if evident or (titles and (header.after_gap or (worded and rival <= 5 and not header.spaced))):
-            return Header(rival)
+    if header.is_known(names) and _is_preamble(above):
+        return Header(rival)
+    set_off = titles and (header.after_gap or (first.is_worded and rival <= 5 and not header.spaced))
+    if (evident or set_off) and _is_preamble(above) and not _could_be_header(above, header, body):
+        return Header(rival)
     # Blank names, or rows that are too long, under a header that the rest of the file bears out.
     if first.filled > 1 and first.is_names and not evident and (len(first.cells) >= header.span or not body):
         return Header(0)

@@ -14,6 +14,7 @@ _BETWEEN = re.compile(r"[ \t\r\n,\ufeff\x1e]*")
 _RECORD_END = re.compile(r'[\r\n]|(?<=\})(?=\{")')
 _WRAPPER = re.compile(r"\{.*\[\s*")
 _ITEM = re.compile(r"\r?\n\{.*\}(?:,|\s*\]|\s*\Z)")
+_LOOK_AHEAD = 65_536  # enough to see whether the next line goes on with a malformed one
 _MORE_LINES = re.compile(r"\r?\n[ \t]+\S")
 
 
@@ -85,7 +86,10 @@ class Cursor:
         # Each error counts the lines before it in the window, so the window starts afresh.
         if self.position > 16_384:
             self.release()
-        while not (end := _RECORD_END.search(self.text.window, self.position + 1)) and not self.text.ended:
+        while True:
+            end = _RECORD_END.search(self.text.window, self.position + 1)
+            if self.text.ended or (end and len(self.text.window) - end.end() > _LOOK_AHEAD):
+                break
             self._read_on()
         window = self.text.window
         stop = end.start() if end else len(window)

@@ -1,6 +1,8 @@
 """ORC, a stripe at a time."""
 
+import os
 from collections.abc import Iterator
+from importlib.resources import files
 from itertools import islice
 from typing import IO, Any
 
@@ -10,6 +12,9 @@ import pyarrow.orc
 from tidyload.read_options import ReadOptions
 from tidyload.reading import limits, source
 from tidyload.reading.batch import Batch, Expected, Form
+
+# The ORC library cannot read a timestamp without time zone files, which a host need not have.
+os.environ.setdefault("TZDIR", str(files("tzdata") / "zoneinfo"))
 
 
 def batches(file: source.SourceFile, options: ReadOptions, expected: Expected) -> Iterator[Batch]:
