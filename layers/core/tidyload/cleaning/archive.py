@@ -1,7 +1,9 @@
 """Gives a file its place in the archive."""
 
+import hashlib
 import posixpath
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
@@ -11,9 +13,13 @@ from tidyload.errors import TidyloadError
 from tidyload.locations import Location
 from tidyload.state.records import File
 
+if TYPE_CHECKING:
+    from mypy_boto3_s3.type_defs import HeadObjectOutputTypeDef
+
 # A copy carries the hash of the loaded bytes, so a retry knows it, whatever ETag it got.
 MARK = "tidyload-sha256"
 MAX_KEY_BYTES = 1024
+MAX_METADATA_BYTES = 2000
 _COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2")
 
 
@@ -35,7 +41,7 @@ def put_in_archive(
         there = objects.head(archive.bucket, key)
         if there is None and head is not None:
             try:
-                copy(source.bucket, file.key, head, key, head["Metadata"] | {MARK: file.sha256}, should_stop)
+                copy(source.bucket, file.key, head, key, _marked(head["Metadata"], file), should_stop)
             except ClientError as error:
                 if aws.code(error) not in (*objects.ABSENT, *objects.CHANGED):
                     raise
@@ -44,11 +50,36 @@ def put_in_archive(
                 there = objects.head(archive.bucket, key)
             else:
                 return key
-        if there and (there["Metadata"].get(MARK), there["ContentLength"]) == (file.sha256, file.size):
+        if there and _is_copy(archive.bucket, key, there, file):
             return key
         if there is None and head is None:
             return None
     raise CannotMove("Other objects hold each of its names in the archive. Move them away.")
+
+
+def _marked(metadata: dict[str, str], file: File) -> dict[str, str]:
+    """The user's metadata comes first: where it leaves no room, the copy goes without its mark."""
+    own = {name: value for name, value in metadata.items() if name != MARK}
+    marked = own | {MARK: file.sha256}
+    size = sum(len(f"x-amz-meta-{name}{value}".encode()) for name, value in marked.items())
+    return marked if size <= MAX_METADATA_BYTES else own
+
+
+def _is_copy(bucket: str, key: str, head: "HeadObjectOutputTypeDef", file: File) -> bool:
+    if head["ContentLength"] != file.size:
+        return False
+    if MARK in head["Metadata"]:
+        return head["Metadata"][MARK] == file.sha256
+    try:
+        body = aws.s3().get_object(Bucket=bucket, Key=key, IfMatch=head["ETag"])["Body"]
+    except ClientError as error:
+        if aws.code(error) in (*objects.DENIED, "InvalidObjectState"):
+            return False
+        raise
+    digest = hashlib.sha256()
+    for block in body.iter_chunks(1 << 20):
+        digest.update(block)
+    return digest.hexdigest() == file.sha256
 
 
 def places(source: Location, archive: Location, file: File) -> Iterator[str]:

@@ -210,6 +210,7 @@ class Batch(Record):
     epoch = Whole()
     processed_time = Time()
     aborted = BooleanAttribute(default=False)
+    abort_reason = UnicodeAttribute(null=True)
     table_version = Whole(null=True)
     files = Whole(default=0)
     bytes = Whole(default=0)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tidyload import audit, aws, table
 from tidyload.cleaning import intents
-from tidyload.errors import Halted
+from tidyload.errors import Halted, LeaseLost
 from tidyload.state import State, lease
 from tidyload.state.lease import Lease
 from tidyload.state.records import Stream
@@ -33,11 +33,13 @@ def begin(state: State, execution: str, *, clean_now: bool = False) -> Begun:
 
     try:
         snapshot = table.open_checked(stream)
+        may_clean = _look_back(state, stream, held)
+        load = next_batch(state, stream, held, Load(), snapshot)
     except Halted as halt:
         state.runs.note(held.run_id, error=str(halt))
         return Begun(held, Load("failed"), Cleaning())
-    may_clean = _look_back(state, stream, held)
-    load = next_batch(state, stream, held, Load(), snapshot)
+    except LeaseLost:
+        return Begun(None, Load("stopped"), Cleaning())
 
     settings = stream.settings
     idle = load.next != "batch"

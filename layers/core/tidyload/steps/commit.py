@@ -67,6 +67,7 @@ def commit(state: State, lease: Lease, name: str, reports: list[Report]) -> Comm
         lease,
         logged.transaction,
         aborted=aborted,
+        abort_reason=logged.reason or None,
         table_version=logged.version,
         files=tally.ingested,
         bytes=tally.bytes,
@@ -90,8 +91,6 @@ def commit(state: State, lease: Lease, name: str, reports: list[Report]) -> Comm
         state.runs.note(
             lease.run_id, error=f"A service failed, so some files wait for the next run: {outage}"
         )
-    elif aborted:
-        state.runs.note(lease.run_id, error=f"Batch {number} was aborted. {logged.reason}".strip())
     return Committed(aborted, failed, tally.ingested, tally.skipped, tally.rows, tally.rescued_rows)
 
 

@@ -43,6 +43,9 @@ def plan(state: State, lease: Lease, last: Load, *, aborted: bool = False, faile
     stream = state.stream()
     lease.check(stream)
     last = replace(last, batch=None, slices=(), aborts=last.aborts + aborted)
+    if last.aborts >= MAX_ABORTS:
+        reasons = [batch.abort_reason or "" for batch in state.batches.find_all([stream.batch]).values()]
+        state.runs.note(lease.run_id, error=" ".join([f"{MAX_ABORTS} batches were aborted.", *reasons]))
     if failed or last.aborts >= MAX_ABORTS:
         return _end(stream, lease, last, "failed")
     if stream.open_batch is None and last.steps >= MAX_STEPS:
