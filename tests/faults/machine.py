@@ -137,6 +137,15 @@ class Schedules(RuleBasedStateMachine):
     def change_settings(self, mode):
         self.simulation.set_mode(mode)
 
+    @rule()
+    def compact(self):
+        self.simulation.compact()
+
+    @rule(path=st.sampled_from(PATHS), writes=st.sampled_from([1, FOREVER]))
+    def reload(self, path, writes):
+        tally["reloads"] += 1
+        self.simulation.reload(path).move(until=for_writes(writes))
+
     @rule(days=st.sampled_from([1, 9]))
     def time_passes(self, days):
         self.simulation.pass_time(days)

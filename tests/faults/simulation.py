@@ -8,6 +8,7 @@ from tests.faults.actors import Actor, Crash
 from tests.faults.oracle import DAY, Oracle, promise
 from tests.support import emulator
 from tests.support.world import BUCKET, MOVE, Run, World, created
+from tidyload.operations.reload import reload
 from tidyload.steps.retry import retry
 
 MODES = {
@@ -81,6 +82,17 @@ class Simulation:
         self.world.configure(MODES[mode])
         for modes in self._modes.values():
             modes.add(mode)
+
+    def compact(self):
+        if delta := self.world.delta():
+            delta.optimize.compact()
+
+    def reload(self, path):
+        def script():
+            with suppress(StepFailed):
+                self.as_invocation(lambda: reload(self.world.state, [self.world.prefix + path]))
+
+        return self.spawn("reload", script)
 
     def pass_time(self, days):
         """No invocation outlasts 15 minutes, so those under way die."""

@@ -9,6 +9,7 @@ from deltalake import DeltaTable
 from tests.faults.oracle import Broken, Content
 from tests.faults.simulation import Simulation
 from tests.support import emulator
+from tidyload.state import state_of
 from tidyload.state.lease import Lease
 from tidyload.state.records import Stream
 
@@ -27,13 +28,16 @@ def overwritten_as_it_is_cleaned(sim):
     sim.upload(Content("a.csv", 1))
 
 
-def killed_after_its_commit(sim):
+def stopped_after_its_commit_and_compacted(sim):
+    """The log folds a second add of one path into the first, so rows double only once they have moved."""
     sim.deliver(sim.upload(Content("a.csv", 0))).move()
-    crashes = ["crash after"]
-    sim.fault_for = lambda operation, params: (
-        crashes.pop() if operation == "DeltaCommit" and crashes else None
-    )
     sim.run()
+    sim.deliver(sim.upload(Content("c.csv", 0))).move()
+    execution = sim.start()
+    execution.loader.move(until=at("BatchWriteItem"))
+    execution.stop()
+    execution.loader.dead = True
+    sim.compact()
 
 
 def redriven_beside_its_successor(sim):
@@ -72,15 +76,18 @@ def without_the_etag_condition():
 
 @contextmanager
 def without_the_transaction_check():
-    """A committer believes that the log ends where the state says, until it has committed itself."""
-    real, seen = DeltaTable.transaction_version, []
+    """Each attempt to commit finds the log as the state last left it."""
+    real, fresh = DeltaTable.transaction_version, {}
 
-    def blind_once(self, app_id):
-        version = real(self, app_id)
-        seen.append(version)
-        return None if version and seen.count(version) <= 2 else version
+    def note(operation, params, send):
+        if operation in ("StartExecution", "DeltaCommit"):
+            fresh["attempt"] = operation == "StartExecution"
+        return send()
 
-    with patch.object(DeltaTable, "transaction_version", blind_once):
+    def blind(self, app_id):
+        return state_of("orders").stream().last_transaction if fresh["attempt"] else real(self, app_id)
+
+    with emulator.hook(note), patch.object(DeltaTable, "transaction_version", blind):
         yield
 
 
@@ -99,7 +106,7 @@ def without_the_write_once_result():
 
 CASES = [
     (overwritten_as_it_is_cleaned, without_the_etag_condition, "was removed, and is not in the table"),
-    (killed_after_its_commit, without_the_transaction_check, "rows are doubled"),
+    (stopped_after_its_commit_and_compacted, without_the_transaction_check, "rows are doubled"),
     (redriven_beside_its_successor, without_the_lease_epoch, "a run that had been replaced"),
     (an_ingest_outlives_its_batchs_commit, without_the_write_once_result, "was never loaded"),
 ]

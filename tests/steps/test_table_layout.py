@@ -79,7 +79,7 @@ def test_a_file_that_cannot_be_partitioned_is_quarantined(world, monkeypatch, bo
 def test_partitioning_cannot_change_once_the_table_exists(world):
     world.load({"a.csv": "id\n1\n"})
     with pytest.raises(SettingsError, match="is not partitioned"):
-        activation.check(world.state, parse_settings(world.source, world.table, {"partitionBy": "id"}))
+        activation.check_table(world.state, parse_settings(world.source, world.table, {"partitionBy": "id"}))
 
 
 def test_small_files_share_one_data_file_and_large_ones_lose_no_row_between_parts(world, monkeypatch):
