@@ -67,7 +67,11 @@ class Batches:
 
         if not stream.stamped_batch or too_young(1):
             return 0
-        return bisect.bisect_left(range(1, stream.stamped_batch + 1), True, key=too_young)
+        # Back from the newest in doubling steps, so the reads depend on the retention, not on the history.
+        low, high = stream.stamped_batch, stream.stamped_batch
+        while too_young(low):
+            low, high = max(2 * low - stream.stamped_batch - 1, 1), low - 1
+        return bisect.bisect_left(range(1, high + 1), True, lo=low, key=too_young)
 
 
 def due_time(batch: Batch | None, stream: Stream) -> float | None:
