@@ -9,6 +9,16 @@ from tidyload.errors import SettingsError, TidyloadError
 
 FAILED = 1
 WRONG_USAGE = 2
+_DENIED = ("403", "AccessDenied", "AccessDeniedException", "Forbidden")
+_BAD_CREDENTIALS = (
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+)
 
 
 @contextmanager
@@ -39,6 +49,12 @@ def _explain(error: BaseException) -> str | None:
         )
     if isinstance(error, boto.EndpointConnectionError) and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
         return f"Nothing answers at {endpoint}. For a sandbox, run `tidyload sandbox start --dir DIR`."
+    if isinstance(error, boto.ClientError):
+        code = error.response.get("Error", {}).get("Code", "")
+        if code in _BAD_CREDENTIALS:
+            return f"AWS refused your credentials. Sign in again, or check AWS_PROFILE. {error}"
+        if code in _DENIED:
+            return f"Access is denied. docs/operations.md lists what each command must be allowed. {error}"
     expected = (
         TidyloadError | boto.BotoCoreError | boto.ClientError | PynamoDBException | DeltaError | OSError
     )

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tidyload_cli.commands import clean, deploy, inspect, local, run
+from tidyload_cli.commands import clean, deploy, inspect, local, reload, replay, restore, run, verify
 from tidyload_cli.failures import explained
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (local, deploy, run, clean, inspect):
+for module in (local, deploy, run, clean, inspect, verify, replay, restore, reload):
     app.add_typer(module.commands)
 
 

@@ -1,13 +1,19 @@
 """Results go to standard output, and all else to standard error. Users' text is always shown as text."""
 
 import json
+import os
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 from rich import box
 from rich.console import Console
+from rich.filesize import decimal
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
@@ -25,6 +31,18 @@ def plain(value: object) -> str:
     """A key or a value can hold escape sequences, which a terminal would obey."""
     text = "" if value is None else str(value)
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def command(*words: str) -> str:
+    """A tidyload command that can be pasted into a shell, whatever a key holds."""
+
+    def quoted(word: str) -> str:
+        if word.isprintable():
+            return shlex.quote(word)
+        safe = (chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word))
+        return f"$'{''.join(safe)}'"
+
+    return " ".join(map(quoted, ("tidyload", *words)))
 
 
 def say(message: str = "", style: str | None = None) -> None:
@@ -61,11 +79,31 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def size(number: int) -> str:
+    return decimal(number)
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def span(seconds: float) -> str:
+    """Roughly how long, in the largest unit of which there are two."""
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return count(round(seconds / length), unit)
+    return count(round(seconds), "second")
+
+
 @contextmanager
 def progress(message: str) -> Iterator[Callable[[str], None]]:
     """A spinner, on a terminal only. Yields a function that changes its message."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
-    with console(stderr=True).status(Text(plain(message))) as status:
-        yield lambda text: status.update(Text(plain(text)))
+    spinner = Spinner("dots", Text(plain(message)))
+    # Results are printed above the spinner on a terminal, and must reach a pipe untouched.
+    terminal = console(stderr=True)
+    terminal.soft_wrap = True
+    with Live(spinner, console=terminal, transient=True, redirect_stdout=sys.stdout.isatty()):
+        yield lambda text: spinner.update(text=Text(plain(text)))

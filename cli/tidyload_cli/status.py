@@ -1,29 +1,36 @@
 """A stream's health, from reads whose number does not grow with its history."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
 from tidyload import aws, registry
 from tidyload.cleaning import peers
+from tidyload.cleaning.archive import MAX_KEY_BYTES
 from tidyload.cleaning.candidates import why_not_cleaning
 from tidyload.file_rows import iso
 from tidyload.state import State, lease
-from tidyload.state.files import LOADED, PENDING, SKIPPED, STUCK, FileState
+from tidyload.state.batches import due_time
+from tidyload.state.files import HELD, LOADED, PENDING, SKIPPED, STUCK, FileState
 from tidyload.state.records import Key, Stream
-from tidyload_cli.output import count
+from tidyload_cli.output import command, console, count, plain
 from tidyload_cli.runs import COUNTS
 
 MAX_COUNT = 10_000  # a count stops here, so a status is as quick on a large backlog
 EXAMPLES = 3
+LABEL_WIDTH = 12
 QUARANTINED = (FileState.SKIPPED_CORRUPTED, FileState.SKIPPED_UNREADABLE, FileState.SKIPPED_OVERWRITTEN)
 Status = dict[str, Any]
 
 
 def status(state: State, stream: Stream) -> Status:
     files, settings = state.files, stream.settings
-    queues = {name: _some(files.queued(name)) for name in (PENDING, STUCK, *SKIPPED)}
+    queues = {name: _some(files.queued(name)) for name in (PENDING, STUCK, HELD, *SKIPPED)}
     quarantined = [each for name in QUARANTINED for each in queues[name]]
     oldest = next(files.confirmed(PENDING, queues[PENDING][:EXAMPLES]), None)
     last_due = state.batches.last_due(stream, stream.epoch + 1, time.time())
@@ -51,6 +58,8 @@ def status(state: State, stream: Stream) -> Status:
             "retention": stream.options.get("cleanSource.retentionDuration", "30 days"),
             "destination": settings.archive.uri if settings.archive else None,
             "due": len(_some(files.queued(LOADED, last_due))) if cleans and last_due else 0,
+            "next_due": iso(_next_due(state, stream, last_due)) if cleans else None,
+            "held": len(queues[HELD]),
             "stuck": len(queues[STUCK]),
             "stuck_examples": _examples(state, stream, queues[STUCK]),
             "paused": bool(stream.paused or stream.table_trouble),
@@ -60,7 +69,7 @@ def status(state: State, stream: Stream) -> Status:
     }
 
 
-def describe(status: Status) -> list[tuple[str, str]]:
+def describe(status: Status, path_width: int = MAX_KEY_BYTES) -> list[tuple[str, str]]:
     """The status as labelled lines."""
     cleaning, run = status["cleaning"], status["last_run"]
     lines = [("Stream", f"{status['stream']}: {status['source']} -> {status['table']}")]
@@ -72,7 +81,8 @@ def describe(status: Status) -> list[tuple[str, str]]:
     since = f", since {_short(status['oldest_pending'])}" if status["oldest_pending"] else ""
     lines += [("Backlog", _files(status["pending"]) + since), ("", status["pending_error"])]
     if status["dead_letters"]:
-        lines.append(("Dead letters", f"{count(status['dead_letters'], 'event')} could not be recorded"))
+        fix = command("replay", status["stream"], "--dead-letters")
+        lines.append(("Dead letters", f"{count(status['dead_letters'], 'event')} not recorded: {fix}"))
     if run:
         did = f"{count(run['files_ingested'], 'file')} loaded, {run['files_cleaned']:,} cleaned"
         lines.append(("Last run", f"{run['status']}, started {_short(run['start_time'])}: {did}"))
@@ -80,7 +90,7 @@ def describe(status: Status) -> list[tuple[str, str]]:
     else:
         lines.append(("Last run", "none yet"))
     lines.append(("Quarantine", _files(status["quarantined"])))
-    lines += [("", f"{each['path']}: {each['error']}") for each in status["quarantined_examples"]]
+    lines += [("", _example(status, each, path_width)) for each in status["quarantined_examples"]]
     others = [f"{n:,} {name}" for name, n in status["skipped"].items() if n and name not in QUARANTINED]
     lines.append(("Also skipped", ", ".join(others)))
     if cleaning["mode"] == "OFF":
@@ -89,11 +99,51 @@ def describe(status: Status) -> list[tuple[str, str]]:
         to = f" to {cleaning['destination']}" if cleaning["mode"] == "MOVE" else ""
         due = _files(cleaning["due"])
         lines.append(("Cleaning", f"{cleaning['mode']}{to} after {cleaning['retention']}: {due} due"))
+        if cleaning["next_due"]:
+            lines.append(("", f"More come due from {_short(cleaning['next_due'])}"))
     lines.append(("Blocked", cleaning["blocked"]))
+    lines.append(
+        ("Held", cleaning["held"] and f"{_files(cleaning['held'])} due, but restored and not released")
+    )
     if cleaning["stuck"]:
         lines.append(("Not cleaned", f"{_files(cleaning['stuck'])}, to be tried again"))
-        lines += [("", f"{each['path']}: {each['error']}") for each in cleaning["stuck_examples"]]
+        lines += [("", _example(status, each, path_width)) for each in cleaning["stuck_examples"]]
     return [(label, text) for label, text in lines if text]
+
+
+def watched(state: State, pause: Callable[[], None]) -> Iterator[Status]:
+    """The status, and again whenever it has changed."""
+    last = None
+    while True:
+        if (now := status(state, state.stream())) != last:
+            yield (last := now)
+        pause()
+
+
+def show(statuses: Iterable[Status]) -> None:
+    """On a terminal each replaces the one before."""
+    terminal = console()
+    if not terminal.is_terminal:
+        for number, each in enumerate(statuses):
+            lines = [f"{label:<{LABEL_WIDTH}}  {plain(text)}" for label, text in describe(each)]
+            print(*[""] * bool(number), *lines, sep="\n", flush=True)
+        return
+    with Live(console=terminal, auto_refresh=False) as live:
+        for each in statuses:
+            live.update(screen(each, terminal.width), refresh=True)
+
+
+def screen(status: Status, width: int) -> Table:
+    """Each detail is cut to one line, so that the whole fits one screen."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True, min_width=LABEL_WIDTH)
+    grid.add_column(overflow="fold")
+    for label, line in describe(status, width // 3):
+        text = Text(plain(line), style="red" if label in ("Blocked", "Dead letters") else "")
+        if not label:
+            text.truncate(width - LABEL_WIDTH - 2, overflow="ellipsis")
+        grid.add_row(label, text)
+    return grid
 
 
 def _some(ids: Iterable[Key]) -> list[Key]:
@@ -108,9 +158,18 @@ def _short(time: str) -> str:
     return f"{time[:19].replace('T', ' ')} UTC"
 
 
+def _example(status: Status, file: dict[str, str], width: int) -> str:
+    path = file["path"].removeprefix(status["source"])
+    return f"{path if len(path) <= width else '…' + path[-width:]}: {file['error']}"
+
+
 def _examples(state: State, stream: Stream, ids: list[Key]) -> list[dict[str, str]]:
     found = state.files.record.find_all(ids[-EXAMPLES:]).values()
     return [{"path": stream.settings.source.uri_of(file.key), "error": file.error} for file in found]
+
+
+def _next_due(state: State, stream: Stream, last_due: int) -> float | None:
+    return due_time(state.batches.find_all([last_due + 1]).get(last_due + 1), stream)
 
 
 def _depth(queue_url: str) -> int:

@@ -1,6 +1,11 @@
 """Finds a deployed stream by its name."""
 
-from tidyload import registry
+import socket
+from urllib.parse import urlsplit
+
+from botocore.exceptions import EndpointConnectionError
+
+from tidyload import aws, registry
 from tidyload.activation import earlier_state
 from tidyload.errors import SettingsError
 from tidyload.locations import parse_location, volume_named
@@ -8,12 +13,15 @@ from tidyload.options import nearest
 from tidyload.registry import Registration
 from tidyload.settings import volumes_of
 from tidyload.state import State, state_of
-from tidyload.state.records import Stream
+from tidyload.state.records import File, Stream
+from tidyload.steps.retry import names
+from tidyload_cli import output
 
 
 def find(name: str) -> tuple[State, Stream]:
     """The stream's state, which can be read even when its stack is gone."""
     state = state_of(name)
+    _check_local_endpoint()
     if stream := earlier_state(state):
         return state, stream
     registration(name)
@@ -21,12 +29,24 @@ def find(name: str) -> tuple[State, Stream]:
 
 
 def registration(name: str) -> Registration:
+    _check_local_endpoint()
     deployed = {each.name: each for each in registry.streams()}
     if name in deployed:
         return deployed[name]
     near = nearest(name, deployed)
     fix = f"Did you mean {near}?" if near else "Check the region, or create it with `tidyload deploy`."
     raise SettingsError(f"No stream named {name} is deployed. {fix}")
+
+
+def _check_local_endpoint() -> None:
+    """A stopped sandbox refuses at once, but the clients would go on retrying for half a minute."""
+    endpoint = aws.ssm().meta.endpoint_url
+    address = urlsplit(endpoint)
+    if address.hostname in ("127.0.0.1", "localhost") and address.port:
+        try:
+            socket.create_connection((address.hostname, address.port), timeout=5).close()
+        except ConnectionRefusedError:
+            raise EndpointConnectionError(endpoint_url=endpoint) from None
 
 
 def key_of(stream: Stream, uri: str) -> str:
@@ -40,3 +60,12 @@ def key_of(stream: Stream, uri: str) -> str:
     if not f"{uri}/".startswith(settings.source.uri):
         raise SettingsError(f"{uri} is outside the source of {stream.name}, {settings.source.uri}.")
     return max(uri.removeprefix(settings.source.uri_of("")), settings.source.prefix, key=len)
+
+
+def unmatched(stream: Stream, keys: list[str], files: list[File], what: str) -> bool:
+    """Say which of the names stand for no file."""
+    found = {file.key for file in files}
+    missing = [key for key in keys if key not in found and not any(names(each, [key]) for each in found)]
+    for key in missing:
+        output.say(f"No file at {stream.settings.source.uri_of(key)} was {what}.", style="red")
+    return bool(missing)

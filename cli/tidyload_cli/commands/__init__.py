@@ -6,9 +6,29 @@ import typer
 
 from tidyload.errors import SettingsError
 
-StreamName = Annotated[str, typer.Argument(metavar="STREAM", help="The stream's name.", show_default=False)]
+
+def _stream_names() -> list[str]:
+    from tidyload import registry
+
+    try:
+        return [each.name for each in registry.streams()]
+    except Exception:  # An error would land in the middle of the line that is being typed.
+        return []
+
+
+StreamName = Annotated[
+    str,
+    typer.Argument(
+        metavar="STREAM", help="The stream's name.", show_default=False, autocompletion=_stream_names
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, and all else to standard error.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
+Uris = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[URI]...", help="Files or folders, by their URI or their path below the source."),
+]
 Options = Annotated[
     list[str] | None,
     typer.Option(
@@ -25,3 +45,13 @@ def option_values(pairs: list[str] | None) -> dict[str, str]:
             raise SettingsError(f"Write -o {pair}=VALUE. An empty value returns an option to its default.")
         values[name] = value
     return values
+
+
+def interval(text: str) -> float:
+    """In seconds."""
+    from tidyload.intervals import parse_interval
+
+    try:
+        return parse_interval(text).total_seconds()
+    except ValueError as error:
+        raise SettingsError(f"{text!r} is not an interval: {error}.") from None

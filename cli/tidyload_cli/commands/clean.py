@@ -7,16 +7,20 @@ from typing import Annotated
 import typer
 
 from tidyload.errors import SettingsError, TidyloadError
-from tidyload_cli.commands import AsJson, StreamName
+from tidyload_cli.commands import AsJson, StreamName, interval
 from tidyload_cli.commands.run import show_run
 
 commands = typer.Typer()
 
 
-@commands.command(epilog="Example: tidyload clean orders --dry-run")
+@commands.command(epilog="Example: tidyload clean orders --dry-run --within '7 days'")
 def clean(
     name: StreamName,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be cleaned.")] = False,
+    within: Annotated[
+        str | None,
+        typer.Option(metavar="INTERVAL", help="With --dry-run, look this far ahead, such as '7 days'."),
+    ] = None,
     pause: Annotated[bool, typer.Option("--pause", help="Halt all cleaning until --resume.")] = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="End a pause, and accept the table as it is.")
@@ -26,8 +30,12 @@ def clean(
     """Clean what is due now, whether or not there is anything to load."""
     if dry_run + pause + resume > 1:
         raise SettingsError("Use only one of --dry-run, --pause and --resume.")
+    if within is not None and not dry_run:
+        raise SettingsError("--within only looks ahead, as no file is cleaned early. Add --dry-run.")
     if pause or resume:
         _set_paused(name, paused=pause, as_json=as_json)
+    elif within is not None:
+        _list_coming(name, interval(within), as_json=as_json)
     elif dry_run:
         _list_due(name, as_json=as_json)
     else:
@@ -69,6 +77,35 @@ def _list_due(name: str, *, as_json: bool) -> None:
     else:
         for path in paths:
             print(output.plain(path))
+
+
+def _list_coming(name: str, seconds: float, *, as_json: bool) -> None:
+    from tidyload.cleaning.peers import CannotClean
+    from tidyload.cleaning.preview import coming_due
+    from tidyload.file_rows import iso
+    from tidyload_cli import output, streams
+
+    state, stream = streams.find(name)
+    now, settings = time.time(), stream.settings
+    try:
+        files = coming_due(state, stream, now, now + seconds)
+    except CannotClean as reason:
+        output.say(str(reason))
+        files = iter([])
+    if as_json:
+        output.show_json_array(
+            {"path": settings.source.uri_of(file.key), "size": file.size, "due_time": iso(due)}
+            for file, due in files
+        )
+        return
+    number = size = 0
+    for file, due in files:
+        number, size = number + 1, size + file.size
+        path = output.plain(settings.source.uri_of(file.key))
+        print(f"{output.moment(due)}  {output.size(file.size):>9}  {path}")
+    verb = {"MOVE": "moved", "DELETE": "deleted"}.get(settings.clean_source, "cleaned")
+    amount = f"{output.count(number, 'file')} ({output.size(size)})"
+    output.say(f"{amount} can be {verb} by {output.moment(now + seconds)}.")
 
 
 def _set_paused(name: str, *, paused: bool, as_json: bool) -> None:

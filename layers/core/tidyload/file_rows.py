@@ -7,7 +7,7 @@ from typing import Any
 from tidyload import aws
 from tidyload.manifests import BatchFolder
 from tidyload.state import State
-from tidyload.state.files import FileState
+from tidyload.state.files import PENDING, SKIPPED, FileState
 from tidyload.state.records import Batch, File, Key, Stream
 
 Row = dict[str, Any]
@@ -24,11 +24,21 @@ def in_open_batch(stream: Stream) -> set[Key]:
     return {entry.turn.id for entries in manifest.slices for entry in entries} if manifest else set()
 
 
+def matching(
+    state: State, stream: Stream, wanted: FileState | None, starts: tuple[str, ...]
+) -> Iterator[Row]:
+    """The files in that state whose keys start so. Only loaded files have no queue, and need a scan."""
+    files = state.files
+    queue = PENDING if wanted in (FileState.PENDING, FileState.PROCESSING) else wanted
+    found = files.confirmed(queue, files.queued(queue)) if queue in (PENDING, *SKIPPED) else files.scan()
+    rows = file_rows(state, stream, (file for file in found if file.key.startswith(starts)))
+    return (row for row in rows if wanted in (None, row["ingestion_state"]))
+
+
 def file_rows(state: State, stream: Stream, files: Iterable[File]) -> Iterator[Row]:
     processing = in_open_batch(stream)
-    batches: dict[int, Batch] = {}
     for page in aws.batched(files, 1000):
-        batches |= state.batches.find_all({f.seen_batch for f in page if f.seen_batch} - batches.keys())
+        batches = state.batches.find_all(file.seen_batch for file in page if file.seen_batch)
         for file in page:
             yield _row(stream, file, batches.get(file.seen_batch), file.id in processing)
 

@@ -47,7 +47,9 @@ def reload(state: State, keys: Sequence[str]) -> list[Reloaded]:
     return replace_rows(state, choose(state, keys))
 
 
-def choose(state: State, keys: Sequence[str], *, since: float = -math.inf, until: float = math.inf) -> list[File]:
+def choose(
+    state: State, keys: Sequence[str], *, since: float = -math.inf, until: float = math.inf
+) -> list[File]:
     """Those of the named files that were first loaded in that span of time."""
     # A duplicate has no rows of its own, and a file that is not marked yet may not be in the table.
     return named(

@@ -1,0 +1,82 @@
+"""Prints a query's answer as a table, as CSV or as JSON."""
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterator
+from datetime import date, time
+from decimal import Decimal
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any
+
+import pyarrow as pa
+
+from tidyload_cli import output
+
+MAX_TABLE_ROWS = 1000
+
+
+def show_table(answer: pa.RecordBatchReader) -> None:
+    names, rows = _names(answer), list(islice(_rows(answer), MAX_TABLE_ROWS + 1))
+    cells = ([("NULL" if value is None else _text(value)) for value in row] for row in rows[:MAX_TABLE_ROWS])
+    output.show_table(names, (dict(zip(names, row, strict=True)) for row in cells))
+    if len(rows) > MAX_TABLE_ROWS:
+        output.say(f"These are the first {MAX_TABLE_ROWS:,} rows. --csv and --json give all of them.")
+
+
+def show_json(answer: pa.RecordBatchReader) -> None:
+    names = _names(answer)
+    output.show_json_array(dict(zip(names, row, strict=True)) for row in _rows(answer))
+
+
+def show_csv(answer: pa.RecordBatchReader) -> None:
+    # The writer quotes a carriage return only if its lines end in one, and scripts want plain line ends.
+    show = output.plain if sys.stdout.isatty() else str
+    writer = csv.writer(SimpleNamespace(write=lambda line: print(show(line.removesuffix("\r\n")))))
+    writer.writerow(_names(answer))
+    writer.writerows([None if value is None else _text(value) for value in row] for row in _rows(answer))
+
+
+def _names(answer: pa.RecordBatchReader) -> list[str]:
+    """A join can give two columns one name, and a JSON object would keep only the last."""
+    names: dict[str, None] = {}
+    for name in answer.schema.names:
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)
+
+
+def _rows(answer: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
+    for batch in answer:
+        yield from zip(*map(_values, batch.columns), strict=True)
+
+
+def _values(column: pa.Array) -> list[Any]:
+    try:
+        values = column.to_pylist(maps_as_pydicts="lossy")
+    except (ValueError, OverflowError):  # Python has neither nanoseconds nor years past 9999.
+        values = column.cast(pa.string()).to_pylist()
+    return [_for_json(value) for value in values]
+
+
+def _for_json(value: Any) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, dict):
+        return {_text(_for_json(key)): _for_json(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_for_json(each) for each in value]
+    if isinstance(value, date | time):
+        return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

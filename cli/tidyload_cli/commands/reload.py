@@ -1,0 +1,130 @@
+"""The command that mends files that were read with the wrong options."""
+
+import math
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidyload.errors import SettingsError, TidyloadError
+from tidyload_cli.commands import AsJson, DryRun, StreamName, Uris, Yes
+from tidyload_cli.failures import FAILED
+
+if TYPE_CHECKING:
+    from tidyload.operations.reload import Reloaded
+    from tidyload.state.records import File, Stream
+
+commands = typer.Typer()
+
+
+@commands.command(epilog="Example: tidyload reload orders --since 2026-03-02 --until 2026-03-03")
+def reload(
+    name: StreamName,
+    uris: Uris = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Only files loaded since then: 2026-03-02T08:00 (UTC), or '1 day' ago."
+        ),
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only files loaded before then.")] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Read loaded files again, and replace their rows.
+
+    They are read from the source or the archive, under today's options, and replaced in one commit.
+    A file that cannot be read keeps its old rows.
+    """
+    from tidyload.operations import reload as reloading
+    from tidyload_cli import output, streams
+
+    if not (uris or since or until):
+        raise SettingsError("Name the files or folders to reload, or choose them with --since and --until.")
+    start, end = _time(since, -math.inf), _time(until, math.inf)
+    if start >= end:
+        raise SettingsError("No file can match: make --since earlier than --until.")
+    state, stream = streams.find(name)
+    source = stream.settings.source
+    keys = [streams.key_of(stream, uri) for uri in uris or []] or [source.prefix]
+    with output.progress("Finding the files"):
+        files = reloading.choose(state, keys, since=start, until=end)
+    unmatched = streams.unmatched(stream, keys, files, "loaded" + " in that time" * bool(since or until))
+    results = []
+    if dry_run:
+        paths = [source.uri_of(file.key) for file in files]
+        output.show_json_array(paths) if as_json else print(*map(output.plain, paths), sep="\n")
+    else:
+        if files and not yes:
+            _confirm(files)
+        with output.progress("Reading") as report:
+            results = reloading.replace_rows(state, files, report)
+        _show_reloaded(stream, results, as_json=as_json)
+    if unmatched or any(each.error for each in results):
+        raise typer.Exit(FAILED)
+
+
+def _time(text: str | None, default: float) -> float:
+    from tidyload.intervals import parse_interval
+    from tidyload.options import moment
+
+    if text is None:
+        return default
+    with suppress(ValueError):
+        return moment(text).timestamp()
+    try:
+        return time.time() - parse_interval(text.removesuffix("ago")).total_seconds()
+    except ValueError:
+        raise SettingsError(
+            f"{text!r} is not a time. Write 2026-03-02, 2026-03-02T08:00 (UTC unless it says) or '2 hours'."
+        ) from None
+
+
+def _confirm(files: list["File"]) -> None:
+    from tidyload_cli.output import count, say, size
+
+    rows, total = sum(file.rows for file in files), sum(file.size for file in files)
+    say(
+        f"This replaces {count(rows, 'row')} from {count(len(files), 'file')} ({size(total)}), "
+        "and undoes any update or delete that was made to those rows in the table."
+    )
+    if not sys.stdin.isatty():
+        raise SettingsError("Nothing was changed. Add --yes to go on.")
+    if not typer.confirm("Go on?", err=True):
+        raise TidyloadError("Nothing was changed.")
+
+
+def _show_reloaded(stream: "Stream", results: list["Reloaded"], *, as_json: bool) -> None:
+    from tidyload_cli import output
+
+    files = [
+        {
+            "path": stream.settings.source.uri_of(each.file.key),
+            "etag": each.file.etag,
+            "old_rows": each.file.rows,
+            "old_rescued_rows": each.file.rescued_rows,
+            "rows": each.counts.rows if each.counts else None,
+            "rescued_rows": each.counts.rescued_rows if each.counts else None,
+            "error": each.error,
+        }
+        for each in results
+    ]
+    done = [file for file in files if not file["error"]]
+    totals = {
+        name: sum(int(file[name] or 0) for file in done)
+        for name in ("old_rows", "old_rescued_rows", "rows", "rescued_rows")
+    }
+    if as_json:
+        output.show_json({"reloaded": len(done), "failed": len(files) - len(done), **totals, "files": files})
+    elif files:
+        output.show(
+            f"Reloaded {output.count(len(done), 'file')}: {output.count(totals['rows'], 'row')} "
+            f"({totals['rescued_rows']:,} with _rescued_data) replaced {totals['old_rows']:,} "
+            f"({totals['old_rescued_rows']:,})."
+        )
+    for file in files:
+        if file["error"]:
+            output.say(f"Kept its old rows: {file['path']}: {file['error']}", style="red")

@@ -1,0 +1,288 @@
+"""One object's story. Every verdict comes from the rule that the pipeline itself applies."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from tidyload import aws, objects
+from tidyload.cleaning import peers
+from tidyload.cleaning.archive import MAX_KEY_BYTES
+from tidyload.cleaning.candidates import reasons_to_keep, why_not_cleaning
+from tidyload.errors import TidyloadError
+from tidyload.file_rows import file_rows, in_open_batch, iso
+from tidyload.filters import why_ignored
+from tidyload.operations import copies
+from tidyload.state import State
+from tidyload.state.batches import due_time, is_due
+from tidyload.state.files import IN_TABLE, PENDING, STUCK, FileState, is_absent
+from tidyload.state.records import File, Stream
+from tidyload_cli.output import command, count, moment, size, span
+from tidyload_cli.sandbox.server import require_sandbox
+from tidyload_cli.streams import key_of
+
+MAX_VERSIONS = 3
+_FILTERS = ("excludeGlob", "pathGlobFilter", "modifiedAfter", "modifiedBefore")
+
+
+@dataclass
+class Chapter:
+    """What there is to say of one version of the object."""
+
+    etag: str | None
+    lines: list[str] = field(default_factory=list)
+    fix: str | None = None
+    due_time: float | None = None
+
+    def tell(self, line: str, fix: str | None = None) -> None:
+        self.lines.append(line)
+        self.fix = fix or self.fix
+
+
+def explain(state: State, stream: Stream, uri: str) -> dict[str, Any]:
+    """An object in the archive stands for the file that was moved there."""
+    source, archive = stream.settings.source, stream.settings.archive
+    if archive and uri.startswith(archive.uri):
+        uri = source.uri + uri.removeprefix(archive.uri)
+    if uri.startswith(source.uri_of("")):
+        return Story(state, stream, uri.removeprefix(source.uri_of(""))).tell()
+    if uri.startswith("s3://"):
+        rule = f"it is outside the source {source.uri}"
+        blank = dict.fromkeys(["ingestion_state", "in_source", "fix", "due_time"])
+        told = {
+            "ignored_because": rule,
+            "story": [f"Ignored, because {rule}."],
+            "earlier": [],
+            "versions": [],
+        }
+        return {"path": uri} | blank | told
+    return Story(state, stream, key_of(stream, uri)).tell()
+
+
+class Story:
+    def __init__(self, state: State, stream: Stream, key: str) -> None:
+        self._state, self._stream, self._key = state, stream, key
+        self._settings, self._now = stream.settings, time.time()
+        self._uri = self._settings.source.uri_of(key)
+        self._files = sorted(state.files.versions(key), key=lambda file: file.discovery_time, reverse=True)
+        self._denied = False
+        try:
+            can_exist = 0 < len(key.encode()) <= MAX_KEY_BYTES
+            head = objects.head(self._settings.source.bucket, key) if can_exist else None
+        except ClientError as error:
+            if aws.code(error) not in objects.DENIED:
+                raise
+            head, self._denied = None, True
+        self._etag = objects.bare(head["ETag"]) if head else None
+        self._modified = head["LastModified"].timestamp() if head else None
+
+    def tell(self) -> dict[str, Any]:
+        """The version that is in the source comes first, then the others, newest first."""
+        files = sorted(self._files, key=lambda file: file.etag != self._etag)
+        chapters = [self._version(file) for file in files[:MAX_VERSIONS]]
+        recorded = bool(files) and self._etag in (None, files[0].etag)
+        if not recorded:
+            chapters.insert(0, self._unrecorded())
+        if self._denied:
+            chapters[0].tell("S3 does not let you look at the object, so this is only what the state says.")
+        rows = list(file_rows(self._state, self._stream, files))
+        return {
+            "path": self._uri,
+            "ingestion_state": rows[0]["ingestion_state"] if recorded else None,
+            "in_source": None if self._denied else self._etag is not None,
+            "ignored_because": why_ignored(self._settings, self._key, self._modified),
+            "story": chapters[0].lines,
+            "fix": chapters[0].fix,
+            "due_time": iso(chapters[0].due_time),
+            "earlier": [{"etag": each.etag, "story": each.lines} for each in chapters[1:]],
+            "versions": rows,
+        }
+
+    def _unrecorded(self) -> Chapter:
+        chapter = Chapter(self._etag)
+        if self._etag is None and not self._denied and self._is_folder():
+            chapter.tell(
+                "This is a folder. Name a file in it.", self._command("files", "--prefix", self._uri)
+            )
+        elif rule := why_ignored(self._settings, self._key, self._modified):
+            chapter.tell(f"Ignored, because {rule}. It is neither loaded nor cleaned.")
+            self._unfilter(chapter, rule)
+        elif self._etag is None:
+            absent = (
+                "It was never recorded."
+                if self._denied
+                else "There is no such object, and none was recorded."
+            )
+            chapter.tell(f"{absent} Letter case counts.")
+        else:
+            chapter.tell("Not discovered yet: it is in the source, but its event is late or was lost.")
+            every = span(self._settings.backfill_interval.total_seconds())
+            chapter.tell(f"A listing finds it within {every}.", self._command("run", "--backfill"))
+        return chapter
+
+    def _is_folder(self) -> bool:
+        prefix = self._key.removesuffix("/") + "/" if self._key else ""
+        listed = aws.s3().list_objects_v2(Bucket=self._settings.source.bucket, Prefix=prefix, MaxKeys=1)
+        return bool(listed.get("Contents"))
+
+    def _unfilter(self, chapter: Chapter, rule: str) -> None:
+        option = next((name for name in _FILTERS if name in rule), None)
+        if option and option in self._settings.given:
+            value = self._settings.given[option]
+            chapter.tell(f"{option} is {value}. Widen it, or remove it.", self._deploy(f"{option}="))
+        elif option:
+            chapter.tell(f"By default that leaves out unfinished uploads. Rename the file, or set {option}.")
+        else:
+            chapter.tell("To load it, give it another name in the source.")
+
+    def _version(self, file: File) -> Chapter:
+        chapter = Chapter(file.etag)
+        chapter.tell(f"Discovered {moment(file.discovery_time)}: {size(file.size)}, ETag {file.etag}.")
+        if file.state == FileState.PENDING:
+            self._pending(chapter, file)
+        elif file.state in IN_TABLE:
+            self._loaded(chapter, file)
+            self._whereabouts(chapter, file)
+        else:
+            self._skipped(chapter, file)
+        return chapter
+
+    def _is_here(self, file: File) -> bool:
+        return not is_absent(file) if self._denied else file.etag == self._etag
+
+    def _pending(self, chapter: Chapter, file: File) -> None:
+        stream = self._stream
+        if file.id in in_open_batch(stream):
+            chapter.tell(f"Processing: it is in batch {stream.batch}, which has not closed yet.")
+        else:
+            chapter.tell(f"Pending for {span(self._now - file.rank)}.")
+        if file.error:
+            chapter.tell(f"It was put off: {file.error}")
+        run = self._state.runs.find(stream.last_run) if stream.last_run else None
+        if run and run.error and run.status == "FAILED":
+            chapter.tell(f"The last run failed: {run.error}")
+        every = span(self._settings.schedule_interval.total_seconds())
+        starts = {
+            "events": "Runs start as files arrive",
+            "schedule": f"A run starts every {every}",
+            "manual": "With trigger=manual, no run starts by itself",
+        }
+        chapter.tell(f"The next run loads it. {starts[self._settings.trigger]}.", self._command("run"))
+
+    def _skipped(self, chapter: Chapter, file: File) -> None:
+        if file.state == FileState.SKIPPED_EXISTING:
+            chapter.tell(f"{file.state}: it is older than the stream, and includeExistingFiles is false.")
+        else:
+            batch = f" in batch {file.batch_id}" if file.batch_id else ""
+            chapter.tell(f"{file.state}{batch}: {file.error}")
+        if not self._is_here(file):
+            chapter.tell(f"It has been {'replaced' if self._etag else 'removed'}, so it cannot be loaded.")
+        elif rule := why_ignored(self._settings, file.key):
+            chapter.tell(f"It is ignored now, because {rule}.")
+            self._unfilter(chapter, rule)
+        else:
+            corrupt = file.state == FileState.SKIPPED_CORRUPTED
+            then = " Upload a mended file, or change the options and retry." if corrupt else ""
+            chapter.tell(f"It has no rows in the table, and is never cleaned.{then}", self._about("retry"))
+
+    def _loaded(self, chapter: Chapter, file: File) -> None:
+        if file.state == FileState.SKIPPED_DUPLICATE:
+            first = self._state.files.loaded_as([(file.key, file.sha256)]).get((file.key, file.sha256))
+            chapter.tell(f"{file.state}: the same bytes were loaded under the ETag {first}.")
+            return
+        batch = self._state.batches.find_all([file.batch_id]).get(file.batch_id)
+        version = f", table version {batch.table_version}" if batch and batch.table_version else ""
+        rescued = f", {file.rescued_rows:,} with _rescued_data" if file.rescued_rows else ""
+        rows = count(file.rows, "row") + rescued
+        chapter.tell(f"Loaded {moment(file.processed_time)} in batch {file.batch_id}{version}: {rows}.")
+
+    def _whereabouts(self, chapter: Chapter, file: File) -> None:
+        if file.archive_time and file.move_location:
+            chapter.tell(f"Moved {moment(file.archive_time)} to {file.move_location}.")
+        elif file.archive_time:
+            chapter.tell(f"Deleted {moment(file.archive_time)}.")
+        if self._is_here(file) and is_absent(file):
+            line = "It is back in the source, which has not been noticed yet. It will not be loaded again."
+            chapter.tell(line, self._command("run", "--backfill"))
+        elif self._is_here(file):
+            self._cleaning(chapter, file)
+        elif not file.archive_time:
+            what = "replaced" if self._etag else "removed or replaced"
+            chapter.tell(f"Someone else {what} it, so there is nothing to clean. Its rows stay.")
+        elif self._etag is None and not self._denied:
+            self._way_back(chapter, file)
+
+    def _way_back(self, chapter: Chapter, file: File) -> None:
+        try:
+            found = copies.in_archive(self._settings, [file]) or copies.in_history(self._settings, [file])
+        except ClientError as error:
+            if aws.code(error) not in objects.DENIED:
+                raise
+            return
+        if found:
+            chapter.tell("It can be put back, without being loaded again.", self._about("restore"))
+        else:
+            chapter.tell("No copy of it is left, so it cannot be restored. Its rows stay.")
+
+    def _cleaning(self, chapter: Chapter, file: File) -> None:
+        stream = self._stream
+        if self._state.holds.among(stream, [file]):
+            line = "It was restored, and is held back from cleaning until it is released."
+            return chapter.tell(line, self._about("restore", "--release"))
+        if reason := why_not_cleaning(stream):
+            paused = stream.paused or stream.table_trouble
+            return chapter.tell(
+                f"Not cleaned: {reason}", self._command("clean", "--resume") if paused else None
+            )
+        try:
+            kept = reasons_to_keep(stream, peers.overlapping(stream), [file]).get(file.id)
+        except peers.CannotClean as error:
+            return chapter.tell(str(error))
+        self._timing(chapter, file, free=not kept)
+        if kept:
+            chapter.tell(kept)
+        elif file.queue_name == STUCK:
+            when = f"after {moment(file.rank)}" if file.rank > self._now else "by the next run that cleans"
+            chapter.tell(f"The last try failed: {file.error}")
+            chapter.tell(f"It is tried again {when}.")
+
+    def _timing(self, chapter: Chapter, file: File, *, free: bool) -> None:
+        stream, settings = self._stream, self._settings
+        fate = (
+            f"moved to {settings.archive.uri}"
+            if settings.clean_source == "MOVE" and settings.archive
+            else "deleted"
+        )
+        retention = stream.options.get("cleanSource.retentionDuration", "30 days")
+        batch = self._state.batches.find_all([file.seen_batch or 0]).get(file.seen_batch)
+        chapter.due_time = due = due_time(batch, stream)
+        by = "run" if settings.when_idle else "run that has files to load"
+        if file.queue_name == PENDING:
+            line = f"It came back to the source. It is not loaded again, and its {retention} start anew."
+            chapter.tell(line, self._command("run"))
+        elif batch is None or due is None:
+            line = (
+                f"It waits for the next run to give it a commit_time. It can be {fate} {retention} after that"
+            )
+            chapter.tell(f"{line}, in a later run.", self._command("run"))
+        elif not is_due(batch, stream, stream.epoch + 1, self._now):
+            chapter.tell(f"Its commit_time is {moment(batch.commit_time)}, and it is kept for {retention}.")
+            chapter.tell(f"After {moment(due)}, in {span(due - self._now)}, it is {fate} by the first {by}.")
+        elif free:
+            chapter.tell(f"Due since {moment(due)}. It is {fate} by the next {by}.", self._command("clean"))
+        else:
+            chapter.tell(f"Due since {moment(due)}.")
+
+    def _command(self, name: str, *words: str) -> str:
+        return command(name, self._stream.name, *words)
+
+    def _about(self, name: str, *words: str) -> str:
+        return self._command(name, self._uri, *words)
+
+    def _deploy(self, option: str) -> str:
+        try:
+            require_sandbox()
+        except TidyloadError:
+            return self._command("deploy", "-o", option)
+        return self._command("deploy", "-o", option, "--sandbox")

@@ -1,0 +1,1 @@
+"""`tidyload report`: one HTML page that needs nothing but itself."""

@@ -1,0 +1,136 @@
+"""What the report shows, gathered in one pass over the state, in memory that does not grow with it."""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from typing import Any
+
+from tidyload import aws, table
+from tidyload.cleaning.preview import due_times
+from tidyload.columns import shape
+from tidyload.file_rows import in_open_batch
+from tidyload.operations import Report
+from tidyload.state import State
+from tidyload.state.files import STUCK, FileState
+from tidyload.state.records import Batch, File, Stream
+from tidyload_cli.status import QUARANTINED, status
+
+MAX_LISTED = 200
+MAX_PERIODS = 60
+_PERIODS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86400)
+_CLASSES_PER_DOUBLING = 16  # a median is then within 2.2%
+
+
+@dataclass
+class Amount:
+    files: int = 0
+    bytes: int = 0
+
+    def add(self, files: int, size: int) -> None:
+        self.files += files
+        self.bytes += size
+
+
+@dataclass
+class Period:
+    """The files that were loaded in one span of time. Latency is from discovery to the table."""
+
+    files: int = 0
+    rows: int = 0
+    slowest: float = 0
+    _latencies: Counter[int] = field(default_factory=Counter)
+
+    def add(self, file: File) -> None:
+        latency = max(file.processed_time - file.discovery_time, 0.001)
+        self.files, self.rows, self.slowest = (
+            self.files + 1,
+            self.rows + file.rows,
+            max(self.slowest, latency),
+        )
+        self._latencies[round(math.log2(latency) * _CLASSES_PER_DOUBLING)] += 1
+
+    @property
+    def median(self) -> float:
+        below = 0
+        for size_class, files in sorted(self._latencies.items()):
+            if 2 * (below := below + files) >= self.files:
+                return min(math.pow(2, size_class / _CLASSES_PER_DOUBLING), self.slowest)
+        return 0
+
+
+@dataclass
+class SchemaChange:
+    batch: Batch | None  # None for columns that no batch added
+    columns: list[tuple[str, str]]  # name and type
+
+
+@dataclass
+class Facts:
+    now: float
+    status: dict[str, Any]
+    period_seconds: int
+    periods: dict[int, Period] = field(default_factory=lambda: defaultdict(Period))  # by start time
+    overall: Period = field(default_factory=Period)
+    states: Counter[str] = field(default_factory=Counter)
+    state_bytes: Counter[str] = field(default_factory=Counter)
+    cleaned: Amount = field(default_factory=Amount)
+    calendar: dict[date, Amount] = field(default_factory=lambda: defaultdict(Amount))
+    quarantined: list[File] = field(default_factory=list)  # the latest
+    stuck: list[File] = field(default_factory=list)
+    schema_changes: list[SchemaChange] = field(default_factory=list)
+
+
+def gather(state: State, stream: Stream, now: float, report: Report) -> Facts:
+    facts = Facts(now, status(state, stream), _period_seconds(now - stream.create_time))
+    processing = in_open_batch(stream)
+    for page in aws.batched(state.files.scan(), 1000):
+        for file in page:
+            in_batch = file.state == FileState.PENDING and file.id in processing
+            _count(facts, file, FileState.PROCESSING if in_batch else file.state)
+        if stream.settings.clean_source != "OFF":
+            for file, due in due_times(state, stream, page, now):
+                facts.calendar[day_of(max(due, now))].add(1, file.size)
+        facts.quarantined = _latest(facts.quarantined + [f for f in page if f.state in QUARANTINED])
+        facts.stuck = _latest(facts.stuck + [file for file in page if file.queue_name == STUCK])
+        report(f"Reading the state: {facts.states.total():,} files")
+    facts.schema_changes = _schema_changes(state, stream)
+    return facts
+
+
+def day_of(seconds: float) -> date:
+    return datetime.fromtimestamp(seconds, UTC).date()
+
+
+def _period_seconds(age: float) -> int:
+    least = age / MAX_PERIODS
+    return next((length for length in _PERIODS if length >= least), math.ceil(least / 86400) * 86400)
+
+
+def _count(facts: Facts, file: File, state: str) -> None:
+    facts.states[state] += 1
+    facts.state_bytes[state] += file.size
+    if file.archive_time:
+        facts.cleaned.add(1, file.size)
+    if file.state == FileState.INGESTED:
+        facts.periods[int(file.processed_time // facts.period_seconds) * facts.period_seconds].add(file)
+        facts.overall.add(file)
+
+
+def _latest(files: list[File]) -> list[File]:
+    return heapq.nlargest(MAX_LISTED, files, key=lambda file: file.processed_time or 0)
+
+
+def _schema_changes(state: State, stream: Stream) -> list[SchemaChange]:
+    """Newest first."""
+    columns = table.data_columns(table.open_table(stream.settings.table))
+    types = {column["name"]: shape(column["type"]) for column in columns}
+    batches = list(state.batches.record.query("batch", filter_condition=Batch.new_columns.exists()))
+    changes = [
+        SchemaChange(batch, [(name, types.get(name, "dropped")) for name in batch.new_columns])
+        for batch in reversed(batches)
+    ]
+    by_batches = {name for batch in batches for name in batch.new_columns}
+    others = [column for column in types.items() if column[0] not in by_batches]
+    return changes + [SchemaChange(None, others)] * bool(others)

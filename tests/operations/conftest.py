@@ -1,0 +1,54 @@
+import json
+import shlex
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support import s3_contracts
+from tests.support.world import BUCKET
+from tidyload_cli.failures import explained
+from tidyload_cli.main import app
+
+
+class Cli:
+    """The command, in this process, so that moto's hooks see its requests."""
+
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, command, *arguments, expect=0, stream="orders"):
+        self._capsys.readouterr()
+        with pytest.raises(SystemExit) as ended, explained():
+            app([command, stream, *map(str, arguments)])
+        out, err = self._capsys.readouterr()
+        assert ended.value.code == expect, out + err
+        return SimpleNamespace(out=out, err=err)
+
+    def json(self, *arguments, expect=0):
+        return json.loads(self(*arguments, "--json", expect=expect).out, parse_constant=pytest.fail)
+
+    def paste(self, line):
+        _, command, stream, *arguments = shlex.split(line)
+        return self(command, *arguments, stream=stream)
+
+
+@pytest.fixture
+def cli(world, capsys):
+    return Cli(capsys)
+
+
+@pytest.fixture
+def versioned(world, monkeypatch):
+    """The bucket keeps versions, and a copy's conditions apply to the version that it names."""
+    world.s3.put_bucket_versioning(Bucket=BUCKET, VersioningConfiguration={"Status": "Enabled"})
+    enforce = s3_contracts.enforce
+
+    def by_version(raw, operation, params):
+        version = [params["CopySource"]] if "VersionId" in params.get("CopySource", {}) else []
+
+        def source_first(name, values):
+            return raw(name, version.pop() if version and name == "HeadObject" else values)
+
+        return enforce(source_first, operation, params)
+
+    monkeypatch.setattr(s3_contracts, "enforce", by_version)
