@@ -147,3 +147,14 @@ def test_a_release_while_the_cleaner_parks_the_file_still_frees_it(moved, cli, m
         moved.run(clean=True)
     moved.run(clean=True)
     assert moved.in_source() == []
+
+
+def test_a_copy_with_a_new_etag_and_no_room_for_its_mark_is_still_known(world, cli, monkeypatch):
+    monkeypatch.setattr(copying, "MULTIPART_BYTES", 0)
+    world.configure(MOVE).upload("a.csv", BODY, Metadata={"full": "x" * 1980})
+    clean_all(world)
+    assert (world.in_source(), cli.json("verify")["ok"]) == ([], True)
+    assert (cli.json("reload", "a.csv", "--yes")["reloaded"], cli.json("restore", "a.csv")["restored"]) == (
+        1,
+        1,
+    )

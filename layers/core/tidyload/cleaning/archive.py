@@ -50,7 +50,7 @@ def put_in_archive(
                 there = objects.head(archive.bucket, key)
             else:
                 return key
-        if there and _is_copy(archive.bucket, key, there, file):
+        if there and is_copy(archive.bucket, key, there, file):
             return key
         if there is None and head is None:
             return None
@@ -65,7 +65,7 @@ def _marked(metadata: dict[str, str], file: File) -> dict[str, str]:
     return marked if size <= MAX_METADATA_BYTES else own
 
 
-def _is_copy(bucket: str, key: str, head: "HeadObjectOutputTypeDef", file: File) -> bool:
+def is_copy(bucket: str, key: str, head: "HeadObjectOutputTypeDef", file: File) -> bool:
     if head["ContentLength"] != file.size:
         return False
     if MARK in head["Metadata"]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tidyload import aws, objects
-from tidyload.cleaning.archive import MARK, MAX_KEY_BYTES, places
+from tidyload.cleaning.archive import MAX_KEY_BYTES, is_copy, places
 from tidyload.settings import Settings
 from tidyload.state.records import File
 
@@ -28,7 +28,7 @@ class Copy:
 def in_source(settings: Settings, twins: list[File]) -> Copy | None:
     head = objects.head(settings.source.bucket, twins[0].key)
     found = head and Copy(twins[0].key, head)
-    return found if found and found.etag in {file.etag for file in twins} else None
+    return found if found and holds(settings, found, twins) else None
 
 
 def in_archive(settings: Settings, twins: list[File]) -> Copy | None:
@@ -38,7 +38,7 @@ def in_archive(settings: Settings, twins: list[File]) -> Copy | None:
         keys += places(settings.source, settings.archive, twins[0])
     for key in dict.fromkeys(keys):
         head = objects.head(settings.source.bucket, key) if len(key.encode()) <= MAX_KEY_BYTES else None
-        if head and any(is_copy_of(file, head) for file in twins):
+        if head and holds(settings, Copy(key, head), twins):
             return Copy(key, head)
     return None
 
@@ -60,6 +60,7 @@ def archive_key(settings: Settings, file: File) -> str:
     return file.move_location.removeprefix(settings.source.uri_of(""))
 
 
-def is_copy_of(file: File, head: "HeadObjectOutputTypeDef") -> bool:
-    marked = head["Metadata"].get(MARK) == file.sha256
-    return head["ContentLength"] == file.size and (marked or objects.bare(head["ETag"]) == file.etag)
+def holds(settings: Settings, copy: Copy, twins: list[File]) -> bool:
+    """Whether the object has the file's bytes. A copy can get a new ETag, and may then have to be read."""
+    known = copy.etag in {file.etag for file in twins}
+    return known or is_copy(settings.source.bucket, copy.key, copy.head, twins[0])

@@ -1,6 +1,5 @@
 """Puts cleaned files back in the source, and holds them there until they are released."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -103,7 +102,7 @@ def _put_back(state: State, stream: Stream, file: File, *, held: bool) -> Restor
                 raise
         head = objects.head(bucket, file.key)
     there = head and copies.Copy(file.key, head)
-    if not there or not _is_same(bucket, there, twins):
+    if not there or not copies.holds(settings, there, twins):
         if not held:
             state.holds.remove(file)
         return Restored(file, Result.FAILED, _IN_THE_WAY if there else "Its copy changed. Try again.")
@@ -112,16 +111,3 @@ def _put_back(state: State, stream: Stream, file: File, *, held: bool) -> Restor
     # Its event may be late or lost, and until it is recorded the state says that it is cleaned.
     seen = Sighting(file.key, there.etag, file.size, there.head["LastModified"].timestamp())
     return Restored(file, result, waiting=seen.id if record(state, stream, seen) else None)
-
-
-def _is_same(bucket: str, there: copies.Copy, twins: list[File]) -> bool:
-    """A copy can get a new ETag, and then only its bytes tell it from a newer object."""
-    if there.etag in {file.etag for file in twins}:
-        return True
-    if there.head["ContentLength"] != twins[0].size:
-        return False
-    digest = hashlib.sha256()
-    reply = aws.s3().get_object(Bucket=bucket, Key=there.key, IfMatch=objects.quoted(there.etag))
-    for block in reply["Body"].iter_chunks(1 << 20):
-        digest.update(block)
-    return digest.hexdigest() == twins[0].sha256

@@ -155,8 +155,9 @@ class Verification:
 
     def _check_archive(self, file: File) -> Difference | None:
         uri = self._settings.source.uri_of(file.key)
-        head = objects.head(self._settings.source.bucket, copies.archive_key(self._settings, file))
-        if head and not copies.is_copy_of(file, head):
+        key = copies.archive_key(self._settings, file)
+        head = objects.head(self._settings.source.bucket, key)
+        if head and not copies.holds(self._settings, copies.Copy(key, head), [file]):
             detail = f"It was moved to {file.move_location}, which holds other bytes now."
             return Difference(Kind.ARCHIVE_CHANGED, uri, file.etag, detail)
         if head is None and not self._accept(file):
