@@ -1,8 +1,9 @@
 PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
+SAM := $(BIN)/python -m tidyload_cli.deploying.sam
 
-.PHONY: demo test lint install
+.PHONY: demo test lint build test-built pin soak bench install
 
 demo: install
 	$(BIN)/tidyload demo
@@ -14,6 +15,26 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Linting reads a region's schemas, from the SAM CLI's own files.
+build: install
+	$(SAM) validate --lint --region us-east-1
+	$(SAM) validate --lint --region us-east-1 --template examples/nested/template.yaml
+	$(SAM) build
+	$(BIN)/python -m tidyload_cli.deploying.building .aws-sam/build
+
+# These download tools and take minutes, so `make test` leaves them out.
+test-built: build
+	$(BIN)/pytest -q -rs -o python_files='check_*.py' tests/shipped
+
+pin: install
+	$(BIN)/python -m layers.pin
+
+soak: install
+	$(BIN)/python -m tests.faults.soak
+
+bench: install
+	$(BIN)/python -m bench
 
 install: $(UV)
 	$(UV) sync --quiet --frozen --python $(PYTHON)

@@ -74,8 +74,8 @@ Parameters:
     Default: ""
   TableKmsKey:
     Type: String
-    Description: A customer managed KMS key to encrypt the table with. Leave empty for the bucket's default.
-    AllowedPattern: '(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?'
+    Description: A customer managed KMS key to encrypt the table with, if any. Earlier keys follow, after commas.
+    AllowedPattern: '(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+(,arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)*)?'
     ConstraintDescription: use a key's ARN, arn:aws:kms:REGION:ACCOUNT:key/ID, and not an alias
     Default: ""
   SourceTopic:
@@ -190,7 +190,7 @@ Globals:
     Environment:
       Variables:
         STREAM_NAME: !Ref StreamName
-        TABLE_KMS_KEY: !Ref TableKmsKey
+        TABLE_KMS_KEY: !Select [0, !Split [",", !Ref TableKmsKey]]
         # Never set in a stack. `sam local invoke --env-vars` can give a value only to what is named here.
         AWS_ENDPOINT_URL: !Ref AWS::NoValue
 
@@ -269,7 +269,7 @@ Resources:
         Statement:
           - Effect: Allow
             Action: [kms:Decrypt, kms:GenerateDataKey]
-            Resource: !Ref TableKmsKey
+            Resource: !Split [",", !Ref TableKmsKey]
             Condition:
               StringEquals:
                 kms:ViaService: !Sub s3.${AWS::Region}.amazonaws.com

@@ -54,7 +54,7 @@ def propose(
     defaults = stack_options.defaults()
     kept = (stream and stream.stack) or {}
     before = {key: str(kept.get(key, default)) for key, default in defaults.items()}
-    parameters = stack_options.with_bucket_keys(before | named, settings)
+    parameters = stack_options.with_needed_keys(before | named, before, settings)
     changed = changes.between(
         _options(stream.settings if stream else None, before), _options(settings, parameters)
     )

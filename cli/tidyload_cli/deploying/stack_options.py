@@ -47,14 +47,24 @@ def split(options: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     return parameters, rest
 
 
-def with_bucket_keys(parameters: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    """Where no key is named, the one that the bucket encrypts with: the functions need it either way."""
-    found = dict(parameters)
-    for name, place in (("SourceKmsKey", settings.source), ("TableKmsKey", settings.table)):
-        if not found[name] and (key := buckets.default_key(place.bucket)):
-            is_arn = re.fullmatch(rules()[name]["AllowedPattern"], key)
-            found[name] = key if is_arn else aws.client("kms").describe_key(KeyId=key)["KeyMetadata"]["Arn"]
-    return found
+def with_needed_keys(
+    parameters: Mapping[str, str], old: Mapping[str, str], settings: Settings
+) -> dict[str, str]:
+    """Adds the keys that files have anyway: each bucket's default, and the table's earlier ones."""
+    source = [parameters["SourceKmsKey"], _bucket_key(settings.source.bucket)]
+    table = [parameters["TableKmsKey"], _bucket_key(settings.table.bucket), old["TableKmsKey"]]
+    return {**parameters, "SourceKmsKey": _joined(source), "TableKmsKey": _joined(table)}
+
+
+def _joined(lists: list[str]) -> str:
+    return ",".join(dict.fromkeys(key for keys in lists for key in keys.split(",") if key))
+
+
+def _bucket_key(bucket: str) -> str:
+    key = buckets.default_key(bucket) or ""
+    if re.fullmatch(rules()["SourceKmsKey"]["AllowedPattern"], key):
+        return key
+    return str(aws.client("kms").describe_key(KeyId=key)["KeyMetadata"]["Arn"])  # It is an id or an alias.
 
 
 def _checked(name: str, typed: str) -> str:

@@ -9,7 +9,7 @@ VARIABLE = "TABLE_KMS_KEY"
 
 def adopt(stack: Mapping[str, str] | None) -> None:
     """Make a process outside the stack write as the stack's functions do."""
-    os.environ[VARIABLE] = (stack or {}).get("TableKmsKey", "")
+    os.environ[VARIABLE] = (stack or {}).get("TableKmsKey", "").partition(",")[0]
 
 
 def arguments(key: str | None) -> dict[str, Any]:

@@ -1,0 +1,75 @@
+"""What each role of a deployed stack may and may not do, in every mode, as the sandbox enforces it."""
+
+from functools import cache
+
+from botocore.exceptions import ClientError
+
+ROLES = ("Setup", "Discover", "Workflow", "Orchestrator", "Ingest", "Commit", "Clean")
+ALWAYS = {
+    ("get", "in/a.csv"): {"Discover", "Orchestrator", "Ingest", "Commit"},
+    ("put", "table/_delta_log/1.checkpoint.parquet"): {"Commit"},
+    ("put", "table/part.parquet"): {"Ingest", "Commit"},
+    ("delete", "table/part.parquet"): {"Commit"},
+    ("put", "table/_tidyload/roles/x.json"): {"Orchestrator", "Ingest", "Commit"},
+    ("put", "in/a.csv"): set(),
+    ("delete", "in/a.csv"): set(),
+    ("put", "archive/a.csv"): set(),
+    ("delete", "archive/a.csv"): set(),
+    **{
+        (verb, key): set()
+        for verb in ("get", "put", "delete")
+        for key in ("in-other/a.csv", "table2/a.parquet")
+    },
+}
+CLEANING = {("delete", "in/a.csv"): {"Clean"}, ("get", "in/a.csv"): ALWAYS["get", "in/a.csv"] | {"Clean"}}
+MODES = [
+    ("MOVE", ALWAYS | CLEANING | {("put", "archive/a.csv"): {"Clean"}}),
+    ("DELETE", ALWAYS | CLEANING),
+    ("OFF", ALWAYS),
+]
+
+
+def test_each_mode_gives_each_role_only_its_own_part(sandbox):
+    @cache
+    def client(role, service):
+        found = sandbox.client("cloudformation").describe_stack_resource(
+            StackName="tidyload-roles", LogicalResourceId=f"{role}Role"
+        )
+        arn = sandbox.client("iam").get_role(RoleName=found["StackResourceDetail"]["PhysicalResourceId"])
+        keys = sandbox.client("sts").assume_role(RoleArn=arn["Role"]["Arn"], RoleSessionName="test")[
+            "Credentials"
+        ]
+        return sandbox.client(
+            service,
+            aws_access_key_id=keys["AccessKeyId"],
+            aws_secret_access_key=keys["SecretAccessKey"],
+            aws_session_token=keys["SessionToken"],
+        )
+
+    def who_may(service, operation, **request):
+        allowed = set(ROLES)
+        for role in ROLES:
+            try:
+                getattr(client(role, service), operation)(**request)
+            except ClientError as error:
+                if "AccessDenied" in error.response["Error"]["Code"]:
+                    allowed.remove(role)
+        return allowed
+
+    for mode, expected in MODES:
+        options = {"cleanSource": mode, "cleanSource.moveDestination": "s3://roles/archive/"}
+        sandbox.deploy("roles", options | {"trigger": "manual"})
+        found = {
+            (verb, key): who_may("s3", f"{verb}_object", Bucket="roles", Key=key) for verb, key in expected
+        }
+        assert found == expected, mode
+
+    item = {"pk": {"S": "test"}, "sk": {"S": "test"}}
+    assert who_may("dynamodb", "put_item", TableName="tidyload-other", Item=item) == set()
+    assert who_may("dynamodb", "get_item", TableName="tidyload-other", Key=item) == {"Clean"}
+    assert who_may("dynamodb", "delete_item", TableName="tidyload-roles", Key=item) == {
+        "Orchestrator",
+        "Clean",
+    }
+    assert who_may("s3", "get_bucket_notification_configuration", Bucket="roles") == {"Setup"}
+    assert who_may("glue", "get_table", DatabaseName="any", Name="roles") == set()
