@@ -21,6 +21,13 @@ UNFINISHED = "{*.filepart,*.part,*.tmp,*._COPYING_,CloudTrail-Digest/*,*/CloudTr
 _ALWAYS_EVENTS = "files are always found by events, with a periodic listing as the safety net"
 _OWN_QUEUE = "the stack has a queue of its own"
 _OWN_ROLES = "the stack's functions use their own roles, in the stack's region"
+_FIXED_READING = """
+    allowBackslashEscapingAnyCharacter allowComments allowNonNumericNumbers allowNumericLeadingZeros
+    allowSingleQuotes allowUnquotedControlChars allowUnquotedFieldNames dropFieldIfAllNull singleVariantColumn
+    charToEscapeQuoteEscaping emptyValue nanValue negativeInf positiveInf parserCaseSensitive timeZone
+    attributePrefix excludeAttribute ignoreNamespace rowValidationXSDPath timestampNTZFormat valueTag
+    wildcardColName avroSchema datetimeRebaseMode int96RebaseMode wholeText
+"""
 NO_MEANING = {
     "checkpointLocation": "state lives in the stack's DynamoDB table",
     "schemaLocation": "the schema lives in the Delta table",
@@ -36,7 +43,9 @@ NO_MEANING = {
     **dict.fromkeys(
         ["region", "awsAccessKey", "awsSecretKey", "roleArn", "roleExternalId", "roleSessionName"], _OWN_ROLES
     ),
-    "stsEndpoint": _OWN_ROLES,
+    **dict.fromkeys(["stsEndpoint", "databricks.serviceCredential"], _OWN_ROLES),
+    "listOnStart": "each change of options lists the source, and so does `tidyload run --backfill`",
+    **dict.fromkeys(_FIXED_READING.split(), "it cannot be set, and docs/formats.md says how files are read"),
     **read_options.NO_MEANING,
 }
 
