@@ -99,6 +99,9 @@ def test_volume_paths_keys_and_a_table_in_another_bucket(sandbox):
         1,
     ]
     sandbox.cli("reload", "keyed", "a.csv", "--yes")
+    for function, action in (("discover", "watch"), ("commit", "maintain")):
+        call = {"FunctionName": f"tidyload-keyed_{function}", "Payload": json.dumps({"action": action})}
+        assert "FunctionError" not in sandbox.client("lambda").invoke(**call)
 
     def keys_in(bucket):
         heads = (sandbox.s3.head_object(Bucket=bucket, Key=key) for key in sandbox.keys(bucket, ""))

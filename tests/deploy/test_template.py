@@ -99,6 +99,12 @@ def test_the_guide_lists_every_option_of_the_stack():
     ] == []
 
 
+def test_the_guide_from_auto_loader_maps_every_option():
+    guide = (application.ROOT / "docs" / "from-auto-loader.md").read_text().lower()
+    names = [*spellings(Settings, ReadOptions), *map(str.lower, NO_MEANING)]
+    assert [name for name in names if f"`{name}`" not in guide] == []
+
+
 def test_no_option_of_loading_is_taken_for_one_of_the_stacks():
     options = dict.fromkeys([*spellings(Settings, ReadOptions), *NO_MEANING], "x")
     assert stack_options.split(options) == ({}, options)
