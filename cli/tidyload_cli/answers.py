@@ -16,12 +16,17 @@ import pyarrow as pa
 from tidyload_cli import output
 
 MAX_TABLE_ROWS = 1000
+FOLDED_COLUMNS = 3  # more than these, folded to fit a terminal, cannot be read
 
 
 def show_table(answer: pa.RecordBatchReader) -> None:
     names, rows = _names(answer), list(islice(_rows(answer), MAX_TABLE_ROWS + 1))
-    cells = ([("NULL" if value is None else _text(value)) for value in row] for row in rows[:MAX_TABLE_ROWS])
-    output.show_table(names, (dict(zip(names, row, strict=True)) for row in cells))
+    cells = [["NULL" if value is None else _text(value) for value in row] for row in rows[:MAX_TABLE_ROWS]]
+    width = sum(max(map(len, column)) + 3 for column in zip(names, *cells, strict=True)) - 3
+    if width <= output.console().width or len(names) <= FOLDED_COLUMNS or not cells:
+        output.show_table(names, (dict(zip(names, row, strict=True)) for row in cells))
+    else:
+        _show_records(names, cells)
     if len(rows) > MAX_TABLE_ROWS:
         output.say(f"These are the first {MAX_TABLE_ROWS:,} rows. --csv and --json give all of them.")
 
@@ -37,6 +42,14 @@ def show_csv(answer: pa.RecordBatchReader) -> None:
     writer = csv.writer(SimpleNamespace(write=lambda line: print(show(line.removesuffix("\r\n")))))
     writer.writerow(_names(answer))
     writer.writerows([None if value is None else _text(value) for value in row] for row in _rows(answer))
+
+
+def _show_records(names: list[str], cells: list[list[str]]) -> None:
+    width = max(map(len, names))
+    for number, row in enumerate(cells, start=1):
+        output.show(f"Row {number:,}", style="bold")
+        for name, cell in zip(names, row, strict=True):
+            print(output.plain(f"  {name:<{width}}  {cell}"))
 
 
 def _names(answer: pa.RecordBatchReader) -> list[str]:

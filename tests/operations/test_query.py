@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tidyload_cli import answers
+from tidyload_cli import answers, output
 
 
 @pytest.fixture
@@ -34,6 +34,8 @@ def test_values_survive_csv_and_stay_text_in_a_table(loaded, cli, monkeypatch):
         ["2", "\x1b[31m"],
     ]
     assert r"\x1b[31m" in cli("query", query).out
+    monkeypatch.setattr(output, "UNWRAPPED", 80)
+    assert r"  note              \x1b[31m" in cli("query", "SELECT * FROM data").out.splitlines()
     monkeypatch.setattr(answers, "MAX_TABLE_ROWS", 1)
     assert "first 1 rows" in cli("query", query).err
 
@@ -81,18 +83,15 @@ def test_nothing_can_be_written_and_no_other_file_read(loaded, cli, tmp_path):
     assert (loaded.keys(""), out.exists()) == (before, False)
 
 
-@pytest.mark.parametrize(
-    ("statement", "status", "words"),
-    [
+def test_a_wrong_query_says_what_is_wrong(loaded, cli):
+    for statement, status, words in [
         ("SELECT * FROM orders", 2, "The tables are data and cloud_files_state"),
         ("SELECT id FROM data", 2, "case sensitive"),
         ("SELECT 1,\n2 FROM data ) x", 2, "Line: 2"),
         ("DELETE FROM data", 2, "Nothing can be changed"),
         ("SELECT CAST(note AS int) FROM data", 1, "Cannot cast"),
-    ],
-)
-def test_a_wrong_query_says_what_is_wrong(loaded, cli, statement, status, words):
-    assert words in cli("query", statement, expect=status).err
+    ]:
+        assert words in cli("query", statement, expect=status).err
 
 
 def test_the_state_can_be_queried_before_there_is_a_table(world, cli):

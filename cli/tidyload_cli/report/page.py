@@ -13,7 +13,7 @@ from tidyload_cli.status import QUARANTINED
 
 WEEKS = 6
 LEAST_PERIODS = 12
-_ROUND_SECONDS = (1, 2, 10, 20, 60, 240, 600, 1200, 3600, 4 * 3600, 12 * 3600, 48 * 3600)
+_ROUND_SECONDS = (1, 2, 4, 10, 20, 40, 60, 120, 240, 600, 1200, 3600, 4 * 3600, 12 * 3600, 48 * 3600)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _between(facts: Facts, first: date, end: date) -> Amount:
 def _round_up(number: float) -> float:
     """The top of an axis, whose half is a whole number too."""
     unit = math.pow(10, math.floor(math.log10(max(number, 2))))
-    return next(step * unit for step in (2, 4, 6, 8, 10) if step * unit >= number)
+    return next(top for step in range(1, 11) if (top := step * unit) >= max(number, 2) and not top % 2)
 
 
 def _duration(seconds: float) -> str:
