@@ -183,7 +183,11 @@ class Story:
             self._unfilter(chapter, rule)
         else:
             corrupt = file.state == FileState.SKIPPED_CORRUPTED
-            then = " Upload a mended file, or change the options and retry." if corrupt else ""
+            then = (
+                " Upload a mended file, or deploy with other options, which tries it again."
+                if corrupt
+                else ""
+            )
             chapter.tell(f"It has no rows in the table, and is never cleaned.{then}", self._about("retry"))
 
     def _loaded(self, chapter: Chapter, file: File) -> None:

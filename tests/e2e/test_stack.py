@@ -98,15 +98,18 @@ def test_a_deadline_and_a_stop_each_end_cleaning_part_way_and_the_next_run_finis
     assert moved() == 2000
 
 
-def test_a_bad_file_fails_the_command_and_retry_loads_it_under_the_right_option(sandbox):
+def test_a_bad_file_fails_the_command_and_loads_under_the_right_option(sandbox):
     sandbox.deploy("mend", MANUAL)
     sandbox.put("mend", "latin.csv", "id\ncafé\n".encode("cp1252"))
     sandbox.put("mend", "good.csv")
     assert sandbox.json("run", "mend", "--backfill", expect=1)["files_ingested"] == 1
     assert "encoding" in sandbox.cli("status", "mend").stdout
-    sandbox.deploy("mend", {"encoding": "cp1252"})
     assert sandbox.json("retry", "mend")["files"] == ["s3://mend/in/latin.csv"]
+    sandbox.cli("run", "mend", expect=1)
+    sandbox.deploy("mend", {"encoding": "cp1252"})
     assert sandbox.json("run", "mend")["rows"] == 1
+    assert sandbox.json("retry", "mend", "s3://mend/in/latin.csv")["files"] == []
+    sandbox.cli("retry", "mend", "s3://mend/in/unknown.csv", expect=1)
 
 
 def test_the_commit_functions_role_can_compact(sandbox):

@@ -43,7 +43,7 @@ class Schedules(RuleBasedStateMachine):
     @initialize(
         mode=st.sampled_from(["MOVE", "DELETE"]),
         batch=st.sampled_from(["1", "100"]),
-        first=st.lists(contents, min_size=1, max_size=3),
+        first=st.lists(contents, min_size=2, max_size=4, unique=True),
         due=st.booleans(),
     )
     def deploy(self, mode, batch, first, due):
@@ -78,8 +78,9 @@ class Schedules(RuleBasedStateMachine):
     def list_source(self, requests):
         self.simulation.list_source().move(requests)
 
-    @rule(clean=st.booleans(), writes=st.integers(0, 16))
-    def start_run(self, clean, writes):
+    @rule(content=contents, clean=st.booleans(), writes=st.integers(0, 16))
+    def start_run(self, content, clean, writes):
+        self.upload(content, in_parts=False, event="now")
         self.simulation.start(clean=clean).loader.move(until=for_writes(writes))
 
     @precondition(lambda self: self.simulation.live())
@@ -88,10 +89,11 @@ class Schedules(RuleBasedStateMachine):
         pick(self.simulation.live(), which).move(until=for_writes(writes)).move(reads)
 
     @precondition(lambda self: self.simulation.live())
-    @rule(writes=st.integers(1, 5))
-    def move_every_step(self, writes):
+    @rule(writes=st.integers(1, 5), content=contents)
+    def move_every_step_then_overwrite(self, writes, content):
         for actor in list(self.simulation.live()):
             actor.move(until=for_writes(writes))
+        self.upload(content, in_parts=False, event="now")
 
     @precondition(lambda self: self.simulation.live())
     @rule(
@@ -115,13 +117,18 @@ class Schedules(RuleBasedStateMachine):
         actor.move(times)
         self.simulation.fault_for = lambda operation, params: None
 
-    @rule(redrive=st.booleans(), clean=st.booleans(), writes=st.sampled_from([3, 6, 10, FOREVER]))
-    def stop_and_start_another(self, redrive, clean, writes):
+    @rule(
+        content=contents,
+        redrive=st.booleans(),
+        clean=st.booleans(),
+        writes=st.sampled_from([3, 6, 10, FOREVER]),
+    )
+    def stop_and_start_another(self, content, redrive, clean, writes):
         for execution in self.simulation.executions:
             if not execution.stopped:
                 tally["stops"] += 1
                 execution.stop(redrive=redrive)
-        self.start_run(clean, writes)
+        self.start_run(content, clean, writes)
 
     @precondition(lambda self: self.simulation.calls)
     @rule(which=picks, writes=st.sampled_from([0, 1, 2, FOREVER]))

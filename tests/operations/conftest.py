@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import s3_contracts
 from tests.support.world import BUCKET
 from tidyload_cli.failures import explained
 from tidyload_cli.main import app
@@ -38,17 +37,5 @@ def cli(world, capsys):
 
 
 @pytest.fixture
-def versioned(world, monkeypatch):
-    """The bucket keeps versions, and a copy's conditions apply to the version that it names."""
+def versioned(world):
     world.s3.put_bucket_versioning(Bucket=BUCKET, VersioningConfiguration={"Status": "Enabled"})
-    enforce = s3_contracts.enforce
-
-    def by_version(raw, operation, params):
-        version = [params["CopySource"]] if "VersionId" in params.get("CopySource", {}) else []
-
-        def source_first(name, values):
-            return raw(name, version.pop() if version and name == "HeadObject" else values)
-
-        return enforce(source_first, operation, params)
-
-    monkeypatch.setattr(s3_contracts, "enforce", by_version)

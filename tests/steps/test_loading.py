@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import Field
+from deltalake import Field, write_deltalake
 
 from tests.support.world import BUCKET, MOVE, World
 from tidyload import downloads, parts, reading, table
@@ -291,3 +291,32 @@ def test_slices_are_balanced_by_bytes():
     assert sorted(int(entry.key) for entries in slices for entry in entries) == list(range(len(sizes)))
     assert len(slices) > 1
     assert max(weights) < 1.1 * min(weights)
+
+
+def test_new_options_for_reading_try_quarantined_files_again_once(world):
+    world.load({"a.csv": "id\ncafé\n".encode("cp1252"), "b.bin": b"\x00"})
+    assert world.configure(maxFilesPerTrigger="9").backfill()["pending"] == 0
+    assert world.configure(encoding="cp1252").backfill()["pending"] == 2
+    world.run()
+    assert (world.column(), world.backfill()["pending"]) == (["café"], 0)
+
+
+def test_where_no_column_may_be_added_only_one_of_the_first_files_sets_them(world, a_slice_per_file):
+    world.configure(schemaEvolutionMode="rescue").load(
+        {"a.csv": "id,first\n1,long\n", "b.csv": "id,b\n2,x\n"}
+    )
+    assert (names(world), world.file("b.csv")["rescued_rows"]) == (["id", "first", *OURS], 1)
+
+
+def test_an_empty_value_turns_folder_columns_and_quoting_off(world):
+    world.configure(partitionColumns="", quote="").load({"k=1/a.csv": 'id\n"1\n'})
+    assert (names(world), world.column()) == (["id", *OURS], ['"1'])
+    world.configure(partitionColumns="default").load({"k=1/b.csv": "id\n2\n"})
+    assert "k" in names(world)
+
+
+def test_a_table_with_a_type_that_cannot_be_written_is_refused(world):
+    naive = pa.table({"id": ["0"], "at": pa.array([0], pa.timestamp("us"))})
+    write_deltalake(world.table, naive, storage_options=table.storage_options())
+    world.upload("a.csv")
+    assert "timestamp_ntz" in world.run().record["error"]

@@ -17,9 +17,9 @@ def enforce(raw, operation, params):
     def refuse(code):
         raise ClientError({"Error": {"Code": code, "Message": code}}, operation)
 
-    def head(bucket, key):
+    def head(where):
         try:
-            return raw("HeadObject", {"Bucket": bucket, "Key": key})
+            return raw("HeadObject", where)
         except ClientError:
             return None
 
@@ -28,7 +28,7 @@ def enforce(raw, operation, params):
     if sum(len(name) + len(value) for name, value in params.get("Metadata", {}).items()) > MAX_METADATA_BYTES:
         refuse("MetadataTooLarge")
     if operation in ("CopyObject", "UploadPartCopy"):
-        source = head(params["CopySource"]["Bucket"], params["CopySource"]["Key"])
+        source = head(params["CopySource"])
         if source is None:
             refuse("NoSuchKey")
         if params.get("CopySourceIfMatch", source["ETag"]).strip('"') != source["ETag"].strip('"'):
@@ -36,7 +36,7 @@ def enforce(raw, operation, params):
         if operation == "CopyObject" and source["ContentLength"] > limits["copy_bytes"]:
             refuse("InvalidRequest")
     creates = operation in ("CopyObject", "CompleteMultipartUpload")
-    if creates and params.get("IfNoneMatch") and head(params["Bucket"], params["Key"]):
+    if creates and params.get("IfNoneMatch") and head({name: params[name] for name in ("Bucket", "Key")}):
         refuse("PreconditionFailed")
     if operation == "DeleteObjects":
         objects = params["Delete"]["Objects"]

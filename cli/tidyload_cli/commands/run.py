@@ -88,7 +88,11 @@ def retry(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Return skipped files to pending: those named, or all but the SKIPPED_EXISTING."""
+    """Return skipped files to pending.
+
+    With no URI, all of them but the SKIPPED_EXISTING.
+    """
+    from tidyload.state.files import SKIPPED
     from tidyload.steps.retry import retry
     from tidyload_cli import output, streams
 
@@ -103,6 +107,7 @@ def retry(
         starts = stream.settings.trigger == "events" or not files
         then = "" if starts else f" `tidyload run {name}` loads them now."
         output.show(f"Returned {output.count(len(files), 'file')} to pending.{then}")
-    if keys and not files:
+    # A file that is on its way or loaded already, as after a change of options, needs no retry.
+    if keys and not files and all(f.state in SKIPPED for key in keys for f in state.files.versions(key)):
         output.say("None of those is a skipped file that is still in the source.", style="red")
         raise typer.Exit(FAILED)

@@ -109,4 +109,10 @@ def activate(state: State, settings: Settings, workflow: str, stack: Mapping[str
         actions = Stream.setting(
             options=fresh.options, stack=fresh.stack, workflow=workflow, deploy_time=now, relist_time=now
         )
-        state.stream().change(actions)
+        stream = state.stream()
+        if (stream.settings.reading, stream.settings.partition_by) != (
+            settings.reading,
+            settings.partition_by,
+        ):
+            actions += Stream.setting(reread_time=now)
+        stream.change(actions)

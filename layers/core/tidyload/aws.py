@@ -35,13 +35,16 @@ def session() -> boto3.Session:
 
 
 @cache
-def client(service: str, read_timeout: int = 30) -> Any:
+def client(service: str, read_timeout: int = 30, attempts: int = 3) -> Any:
     # Short timeouts make an outage an error, well before it can look like a file that takes too long.
     config = Config(
         connect_timeout=5,
         read_timeout=read_timeout,
         max_pool_connections=4 * THREADS,
-        retries={"mode": "standard"},
+        retries={"mode": "standard", "total_max_attempts": attempts},
+        # A file costs three requests, and building the default header is an eighth of each one's CPU.
+        user_agent="tidyload",
+        parameter_validation=service != "dynamodb",  # PynamoDB builds those requests
     )
     with _creating:
         return cast(Any, session()).client(service, config=config)

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from tidyload import objects
-from tidyload.columns import Field, merge
+from tidyload.columns import ColumnConflict, Field, merge
 from tidyload.errors import Halted
 from tidyload.state.files import FileState, Turn, file_id
 from tidyload.state.records import FORMAT, Stream
@@ -116,11 +116,15 @@ class BatchFolder:
         found = self._read("columns")
         return found[0]["columns"] if found else planned
 
-    def register_columns(self, planned: list[Field], proposed: list[Field]) -> list[Field]:
+    def register_columns(
+        self, planned: list[Field], proposed: list[Field], *, first_only: bool = False
+    ) -> list[Field]:
         """Add to the batch's columns. Raises ColumnConflict if another slice chose otherwise first."""
         while True:
             value, etag = self._read("columns") or ({"columns": planned}, None)
             merged = merge(value["columns"], proposed)
+            if first_only and value["columns"] and merged != value["columns"]:
+                raise ColumnConflict(merged[-1]["name"])
             if merged == value["columns"] or self._write("columns", {"columns": merged}, etag):
                 return merged
 

@@ -16,6 +16,7 @@ from tidyload.options import boolean, moment, nearest, one_of, option, parse_fie
 from tidyload.read_options import ReadOptions
 
 SHORTEST_DELETE = timedelta(days=7)
+EMPTY_MEANS_NONE = ("partitionColumns", "quote")
 UNFINISHED = "{*.filepart,*.part,*.tmp,*._COPYING_,CloudTrail-Digest/*,*/CloudTrail-Digest/*}"
 
 _ALWAYS_EVENTS = "files are always found by events, with a periodic listing as the safety net"
@@ -30,14 +31,10 @@ _FIXED_READING = """
 """
 NO_MEANING = {
     "checkpointLocation": "state lives in the stack's DynamoDB table",
-    "schemaLocation": "the schema lives in the Delta table",
-    "mergeSchema": "schemaEvolutionMode decides whether columns are added",
     "maxFileAge": "a file's state is kept for as long as the file may exist",
     "validateOptions": "options are always validated",
     "useStrictGlobber": "the source is a plain folder; use pathGlobFilter or excludeGlob",
     "recursiveFileLookup": "folders below the source are always read",
-    "ignoreCorruptFiles": "a corrupt file is always quarantined, and stops no other",
-    "ignoreMissingFiles": "a missing file is always recorded, and stops no other",
     **dict.fromkeys(["useNotifications", "useManagedFileEvents", "useIncrementalListing"], _ALWAYS_EVENTS),
     **dict.fromkeys(["queueUrl", "fetchParallelism", "pathRewrites", "resourceTag"], _OWN_QUEUE),
     **dict.fromkeys(
@@ -190,8 +187,12 @@ def volumes_of(given: Mapping[str, str]) -> dict[str, Location]:
 
 
 def parse_settings(source: str, table: str, options: Mapping[str, str]) -> Settings:
-    """An option with an empty value takes its default."""
-    given = {name: value for name, value in documented_names(options).items() if value != ""}
+    """An option with an empty value takes its default, unless it is one for which empty means none."""
+    given = {
+        name: value
+        for name, value in documented_names(options).items()
+        if value != ("default" if name in EMPTY_MEANS_NONE else "")
+    }
     volumes = volumes_of(given)
     folder = parse_location("source", source, volumes)
     archive = None

@@ -209,6 +209,10 @@ def _check_writable(table: DeltaTable) -> None:
     keys = [*metadata.configuration, *(key for field in columns for key in field["metadata"])]
     demands = {
         "uses column mapping": metadata.configuration.get("delta.columnMapping.mode", "none") != "none",
+        "has timestamp_ntz or variant columns": any(
+            feature.lower().startswith(("timestampntz", "variant"))
+            for feature in table.protocol().reader_features or []
+        ),
         "has NOT NULL columns": not all(field["nullable"] for field in columns),
         "has constraints or generated columns": any(
             key.startswith(("delta.constraints.", "delta.invariants", "delta.generation", "delta.identity."))

@@ -17,13 +17,12 @@ class State:
     def __init__(self, name: str) -> None:
         self.name = name
         table = resource_name(name)
-        file = bind(File, table)
-        self.files = Files(file, bind(Content, table, file))
-        self.batches = Batches(bind(Batch, table, file))
-        self.runs = Runs(bind(Run, table, file))
-        self.holds = Holds(bind(Hold, table, file))
-        self.intents = bind(Intent, table, file)
-        self.streams = bind(Stream, table, file)
+        self.files = Files(bind(File, table), bind(Content, table))
+        self.batches = Batches(bind(Batch, table))
+        self.runs = Runs(bind(Run, table))
+        self.holds = Holds(bind(Hold, table))
+        self.intents = bind(Intent, table)
+        self.streams = bind(Stream, table)
 
     def find_stream(self) -> Stream | None:
         stream = self.streams.find(*STREAM_ID)

@@ -179,7 +179,7 @@ class Files:
         values["rank"] = queue and (time.time() if rank is None else rank)
         if values.get("error"):
             values["error"] = values["error"][:MAX_ERROR].encode(errors="backslashreplace").decode()
-        return self.record(*turn.id).change(File.setting(**values), File.turn == turn.number)
+        return self.record.change_item(turn.id, File.setting(**values), File.turn == turn.number)
 
 
 def _shard(queue: str, identity: Key) -> str:

@@ -1,6 +1,6 @@
 """The items of the state table. Times are seconds since 1970. docs/architecture.md gives the format."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -68,23 +68,30 @@ class Record(Model):
 
     def create(self) -> bool:
         """False if the item exists."""
-        try:
-            self.save(Record.pk.does_not_exist())
-        except PutError as error:
-            if error.cause_response_code == "ConditionalCheckFailedException":
-                return False
-            raise
-        return True
+        return _if_allowed(lambda: self.save(Record.pk.does_not_exist()))
 
     def change(self, actions: Sequence[Action], condition: Condition | None = None) -> bool:
         """Update the item and this copy of it. False if it is absent or the condition fails."""
-        try:
-            self.update(list(actions), Record.pk.exists() if condition is None else condition)
-        except UpdateError as error:
-            if error.cause_response_code == "ConditionalCheckFailedException":
-                return False
-            raise
-        return True
+        return _if_allowed(
+            lambda: self.update(list(actions), Record.pk.exists() if condition is None else condition)
+        )
+
+    @classmethod
+    def change_item(cls, identity: Key, actions: Sequence[Action], condition: Condition) -> bool:
+        """The same with no copy to keep up, which spares reading the item back."""
+        return _if_allowed(
+            lambda: cls._get_connection().update_item(*identity, actions=actions, condition=condition)
+        )
+
+
+def _if_allowed(write: Callable[[], object]) -> bool:
+    try:
+        write()
+    except (PutError, UpdateError) as error:
+        if error.cause_response_code == "ConditionalCheckFailedException":
+            return False
+        raise
+    return True
 
 
 class Queues(GlobalSecondaryIndex["File"]):  # type: ignore[no-untyped-call]
@@ -151,6 +158,7 @@ class Stream(Record):
     uid = UnicodeAttribute()  # tells this state's transactions from those of an earlier stack's
     create_time = Time()
     deploy_time = Time()
+    reread_time = Time(null=True)  # when the options for reading files last changed
     source = UnicodeAttribute()
     table = UnicodeAttribute()
     options = JSONAttribute()
@@ -252,15 +260,9 @@ def _parsed(source: str, table: str, options: tuple[tuple[str, str], ...]) -> Se
     return parse_settings(source, table, dict(options))
 
 
-def bind(record: type[R], table: str, like: type[Record] | None = None) -> type[R]:
-    """The record's class for one state table. With `like`, it shares that class's connections."""
-    meta = {
-        "table_name": table,
-        "region": aws.session().region_name,
-        "connect_timeout_seconds": 5,
-        "read_timeout_seconds": 10,
-        "max_retry_attempts": 6,
-        "max_pool_connections": 2 * aws.THREADS,
-    }
-    members = {"Meta": type("Meta", (), meta), "_connection": like._get_connection() if like else None}
-    return type(record.__name__, (record,), members)
+def bind(record: type[R], table: str) -> type[R]:
+    """The record's class for one state table."""
+    bound: type[R] = type(record.__name__, (record,), {"Meta": type("Meta", (), {"table_name": table})})
+    # PynamoDB would make a session and a client for each class, and has no public way to be given one.
+    bound._get_connection().connection._client = aws.client("dynamodb", read_timeout=10, attempts=7)
+    return bound

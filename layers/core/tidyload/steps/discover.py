@@ -78,6 +78,8 @@ def would_reopen(stream: Stream, known: File, seen: Sighting) -> bool:
     if known.state == FileState.SKIPPED_EXISTING:
         # A multipart upload is dated from its start, so the first listing can take a new file for old.
         return not is_existing(stream, seen)
+    if known.state == FileState.SKIPPED_CORRUPTED:  # New options may be what it needed.
+        return known.processed_time < (stream.reread_time or 0)
     if known.state == FileState.SKIPPED_UNREADABLE:
         return seen.restored
     return is_absent(known) and is_there(stream, seen.key, seen.etag)

@@ -21,6 +21,7 @@ from tidyload.state import State
 from tidyload.state.files import FileState
 
 SCRATCH_PREFIX = "tidyload-slice-"
+_TEXT = pa.string()
 _TIME = pa.timestamp("us", tz="UTC")
 _OVERWRITTEN = (
     "It replaced a loaded file, and allowOverwrites is false. To load it all the same, run `tidyload retry`."
@@ -58,7 +59,7 @@ class SliceReader:
         self._last_fields: list[Field] = []
         self._partition_by = manifest.partition_by
         self._rows = self._writer()
-        self._now = datetime.now(UTC)
+        self._now = pa.scalar(datetime.now(UTC), _TIME)
 
     def read(self, state: State, entries: list[Entry]) -> SliceResult:
         outcomes = []
@@ -109,10 +110,10 @@ class SliceReader:
         path = entry.key.removeprefix(source.prefix)
         file = reading.SourceFile(source.uri_of(entry.key), path, download.size, modified, download.open)
         origin = {
-            "_source_file": pa.scalar(file.uri),
-            "_source_etag": pa.scalar(entry.etag),
+            "_source_file": pa.scalar(file.uri, _TEXT),
+            "_source_etag": pa.scalar(entry.etag, _TEXT),
             "_source_modified": pa.scalar(modified, _TIME),
-            "_ingested_at": pa.scalar(self._now, _TIME),
+            "_ingested_at": self._now,
         }
         fields: list[Field] = []
         rows = rescued = 0
@@ -122,25 +123,30 @@ class SliceReader:
             table = partitioning.checked(chunk.table, chunk.fields)
             rows += table.num_rows
             rescued += table.num_rows - table[RESCUED].null_count
-            for name, value in origin.items():
-                table = table.append_column(name, pa.repeat(value, table.num_rows))
-            staged.add(table)
+            added = [pa.repeat(value, table.num_rows) for value in origin.values()]
+            staged.add(pa.Table.from_arrays(table.columns + added, [*table.column_names, *origin]))
         return fields, Outcome(FileState.INGESTED, rows=rows, rescued_rows=rescued)
 
     def _chunks(self, file: reading.SourceFile) -> Iterator[reading.Chunk]:
-        """Reading calls no service, so whatever goes wrong in it is laid to the file."""
+        """Reading calls no service, so all that goes wrong in it but the machine is laid to the file."""
         try:
             if file.size:
                 yield from reading.read(file, self._settings.reading, self._known)
-        except (FileFault, MemoryError):
+        except (FileFault, MemoryError, ImportError):
             raise
         except Exception as error:
-            raise FileFault(f"It could not be read: {type(error).__name__}: {error}") from None
+            if getattr(error, "errno", None):  # The disk's fault.
+                raise
+            # A library's own message can quote a row's values.
+            raise FileFault(f"It could not be read ({type(error).__name__}).") from None
 
     def _register(self, fields: list[Field]) -> None:
         if fields != self._last_fields:
             if merge(self._known, fields) != self._known:
-                self._known = self._folder.register_columns(self._planned, fields)
+                # Where no columns may be added, one file alone gets to say what the first ones are.
+                options = self._settings.reading
+                alone = not self._known and not options.schema and options.evolution != "addNewColumns"
+                self._known = self._folder.register_columns(self._planned, fields, first_only=alone)
             self._used, self._last_fields = merge(self._used, fields), fields
 
     def _writer(self) -> PartWriter:
