@@ -155,7 +155,8 @@ class Rows:
         """The table's columns as Arrow's JSON parser can check them, under this file's spellings."""
         if self._options.locale:  # Arrow would read a quoted decimal without it
             return None
-        return pa.schema(self._json_fields(self._fields, ())) or None
+        fields = self._fields or (self._options.declared if self._options.schema else [])
+        return pa.schema(self._json_fields(fields, ())) or None
 
     def _json_fields(self, fields: list[Field], parent: Path) -> list[tuple[str, pa.DataType]]:
         found: dict[str, pa.DataType] = {}

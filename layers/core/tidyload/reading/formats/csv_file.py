@@ -87,7 +87,7 @@ def _quickly(window: str, end: int, style: Dialect, width: int) -> tuple[_Block,
     data = (lines.replace(style.sep + " ", style.sep) if style.spaced else lines).encode()
     quoted = bool(style.quote) and style.quote in lines
     # Arrow lets an open quote swallow the rows after it, and drops a quote that text follows.
-    if not quoted or arrays.contains(data, style.patterns.block):
+    if not quoted or _has_few_tidy_quotes(data, style) or arrays.contains(data, style.patterns.block):
         block = _with_arrow(data, style, width, quoted)
     elif not (block := _around_malformed_lines(data, style, width)):
         end = _outside_quotes(window, end, style.quote)
@@ -95,6 +95,17 @@ def _quickly(window: str, end: int, style: Dialect, width: int) -> tuple[_Block,
         if end < len(lines) and arrays.contains(data, style.patterns.block):
             block = _with_arrow(data, style, width, quoted)
     return (block, end) if block else None
+
+
+def _has_few_tidy_quotes(data: bytes, style: Dialect) -> bool:
+    """Whether each quote opens or closes a whole field. For a few, this beats matching every byte."""
+    most = len(data) // 100
+    pieces = data.split(style.quote.encode(), most)
+    if style.escape or len(pieces) > most or len(pieces) % 2 == 0:
+        return False
+    outside = pieces[::2]  # A doubled quote has nothing between its two.
+    edges = [*(piece[-1:] for piece in outside[:-1]), *(piece[:1] for piece in outside[1:])]
+    return not b"".join(edges).strip(style.sep.encode() + b"\r\n")
 
 
 def _suits_arrow(window: str, style: Dialect) -> bool:
