@@ -1,0 +1,116 @@
+"""The contenders that read local disk. Runs in an environment of its own.
+
+Usage: python -m bench.peers CONTENDER WORKLOAD INPUT OUTPUT REPEATS. Prints each repeat's CPU seconds.
+"""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from bench.workloads import WORKLOADS, Workload
+
+Load = Callable[[Path, Path], None]
+
+
+def floor(workload: Workload) -> Load:
+    """A bare pyarrow loop, from each file to one Parquet file."""
+    import pyarrow.csv
+    import pyarrow.json
+    import pyarrow.parquet
+
+    def load(source: Path, out: Path) -> None:
+        with pyarrow.parquet.ParquetWriter(out / "rows.parquet", workload.schema) as writer:
+            for path in sorted(source.iterdir()):
+                if workload.format == "csv":
+                    types = pyarrow.csv.ConvertOptions(column_types=workload.schema)
+                    writer.write_table(pyarrow.csv.read_csv(path, convert_options=types))
+                else:
+                    schema = pyarrow.json.ParseOptions(explicit_schema=workload.schema)
+                    writer.write_table(pyarrow.json.read_json(path, parse_options=schema))
+
+    return load
+
+
+def spark(workload: Workload) -> Load:
+    from pyspark.sql import SparkSession
+
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    builder = SparkSession.builder.master("local[*]").config("spark.ui.enabled", "false")
+    builder = builder.config("spark.ui.showConsoleProgress", "false")
+    session = (
+        builder.config("spark.driver.host", "127.0.0.1").config("spark.driver.memory", "4g").getOrCreate()
+    )
+    session.sparkContext.setLogLevel("ERROR")
+
+    def load(source: Path, out: Path) -> None:
+        files = session.readStream.schema(workload.ddl).option("header", "true").format(workload.format)
+        sink = files.load(str(source)).writeStream.option("checkpointLocation", str(out / "_checkpoint"))
+        sink.format("parquet").trigger(availableNow=True).start(str(out)).awaitTermination()
+
+    return load
+
+
+def dlt_with(reader: str) -> Callable[[Workload], Load]:
+    def prepare(workload: Workload) -> Load:
+        os.environ |= {"RUNTIME__DLTHUB_TELEMETRY": "false", "RUNTIME__LOG_LEVEL": "ERROR"}
+        import dlt
+        from dlt.common.libs.pyarrow import py_arrow_to_table_schema_columns
+        from dlt.sources import filesystem
+
+        sql_types = dict(column.split() for column in workload.ddl.split(", ")) if reader == "duckdb" else {}
+        readers = {
+            "duckdb": lambda: filesystem.read_csv_duckdb(
+                chunk_size=500_000,
+                use_pyarrow=True,
+                header=True,
+                sep=",",
+                columns=sql_types,
+                auto_detect=False,
+            ),
+            "pandas": lambda: filesystem.read_csv(),
+            "jsonl": lambda: filesystem.read_jsonl(chunksize=10_000),
+        }
+
+        def load(source: Path, out: Path) -> None:
+            rows = filesystem.filesystem(bucket_url=source.as_uri()) | readers[reader]()
+            rows.apply_hints(columns=py_arrow_to_table_schema_columns(workload.schema))
+            destination = dlt.destinations.filesystem((out / "data").as_uri())
+            pipeline = dlt.pipeline(
+                "bench", str(out / "_state"), destination=destination, dataset_name="rows"
+            )
+            pipeline.run(rows, table_name="rows", loader_file_format="parquet")
+
+        return load
+
+    return prepare
+
+
+CONTENDERS = {"floor": floor, "spark": spark} | {
+    f"dlt-{r}": dlt_with(r) for r in ("duckdb", "pandas", "jsonl")
+}
+
+
+def cpu_seconds() -> float:
+    """Of this process and all below it, which includes Spark's JVM."""
+    process = psutil.Process()
+    return float(sum(sum(each.cpu_times()[:4]) for each in [process, *process.children(recursive=True)]))
+
+
+def main(contender: str, workload: str, source: str, out: str, repeats: str) -> None:
+    load, seconds = CONTENDERS[contender](WORKLOADS[workload]), []
+    for _ in range(1 + int(repeats)):
+        shutil.rmtree(out, ignore_errors=True)
+        Path(out).mkdir(parents=True)
+        before = cpu_seconds()
+        load(Path(source), Path(out))
+        seconds.append(cpu_seconds() - before)
+    print(json.dumps(seconds[1:]))  # The first only warms up.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,33 @@
+"""Draws build/bench.json. Runs in the peers' environment. Usage: python -m bench.plot JSON PNG"""
+
+import json
+import sys
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+NAMES = {"tidyload": "tidyload", "spark": "Spark", "dlt": "dlt", "floor": "bare pyarrow"}
+TITLES = {
+    "small_csv": "2,000 CSV files of 10 KB",
+    "large_csv": "4 CSV files of 50 MB",
+    "json_lines": "200 MB of JSON lines",
+}
+
+
+def draw(results: Path, picture: Path) -> None:
+    seconds = json.loads(results.read_text())["cpu_seconds"]
+    figure = Figure(figsize=(10, 2.4), layout="constrained")
+    for axes, (workload, title) in zip(
+        figure.subplots(1, len(TITLES), sharey=True), TITLES.items(), strict=True
+    ):
+        colours = ["#1f6feb" if name == "tidyload" else "#9aa4af" for name in NAMES]
+        bars = axes.barh(list(NAMES.values()), [seconds[workload][name] for name in NAMES], color=colours)
+        axes.bar_label(bars, fmt="%.1f", padding=3)
+        axes.set(title=title, xlabel="CPU seconds", xmargin=0.15)
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.invert_yaxis()
+    figure.savefig(picture, dpi=110)
+
+
+if __name__ == "__main__":
+    draw(*map(Path, sys.argv[1:]))
