@@ -13,7 +13,7 @@ LIBRARY = Path(tidyload.__file__).resolve().parent
 
 def template() -> dict[str, Any]:
     """A copy that the caller may change."""
-    from samtranslator.yaml_helper import yaml_parse  # type: ignore[import-untyped]
+    from samtranslator.yaml_helper import yaml_parse
 
     parsed: dict[str, Any] = yaml_parse(TEMPLATE.read_text())
     return parsed

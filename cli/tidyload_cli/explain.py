@@ -14,6 +14,7 @@ from tidyload.errors import TidyloadError
 from tidyload.file_rows import file_rows, in_open_batch, iso
 from tidyload.filters import why_ignored
 from tidyload.operations import copies
+from tidyload.operations.choosing import same_bytes
 from tidyload.state import State
 from tidyload.state.batches import due_time, is_due
 from tidyload.state.files import IN_TABLE, PENDING, STUCK, FileState, is_absent
@@ -192,7 +193,8 @@ class Story:
 
     def _loaded(self, chapter: Chapter, file: File) -> None:
         if file.state == FileState.SKIPPED_DUPLICATE:
-            first = self._state.files.loaded_as([(file.key, file.sha256)]).get((file.key, file.sha256))
+            twins = same_bytes(self._state, file)
+            first = " and ".join(each.etag for each in twins if each.state == FileState.INGESTED)
             chapter.tell(f"{file.state}: the same bytes were loaded under the ETag {first}.")
             return
         batch = self._state.batches.find_all([file.batch_id]).get(file.batch_id)

@@ -47,24 +47,33 @@ def await_events(registration: Registration, stream: Stream) -> None:
             return
 
 
-def start(stream: Stream, *, clean: bool = False) -> str:
-    now = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
-    name = f"{'clean' if clean else 'manual'}-{now}-{uuid.uuid4().hex[:6]}"
-    aws.sfn().start_execution(stateMachineArn=stream.workflow, name=name, input=json.dumps({"clean": clean}))
+def start(stream: Stream) -> str:
+    name = f"manual-{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}"
+    aws.sfn().start_execution(stateMachineArn=stream.workflow, name=name, input="{}")
     return name
 
 
 def run(state: State, report: Report, *, clean: bool = False) -> dict[str, Any]:
-    """Start a run once no other is going, and wait for it."""
-    while True:
+    """Wait for the next run to begin and end. On a busy stream it may be one that the stream starts."""
+    stream = state.stream()
+    while clean and not stream.change(
+        Stream.setting(clean_epoch=stream.epoch + 1), Stream.epoch == stream.epoch
+    ):
         stream = state.stream()
+    asked, ours, polls = stream.epoch, "", _polls()
+    while True:
+        next(polls)
+        status = ours and _status(stream, ours)
+        stream = state.stream()
+        if stream.epoch > asked:
+            began = ours and (state.runs.find(ours) or stream.last_run == ours)
+            return wait(state, stream, ours if began else stream.last_run, report)
+        if ours and status not in ("RUNNING", "SUCCEEDED"):
+            return wait(state, stream, ours, report)
         if lease.is_running(stream.holder):
             report(f"Waiting for the run {stream.last_run} to end")
-            wait(state, stream, stream.last_run, lambda _: None)
-        result = wait(state, stream, start(stream, clean=clean), report)
-        # A run that found the lease taken ends at once, and leaves no record.
-        if result["status"] != "SUCCEEDED" or state.runs.find(result["run_id"]):
-            return result
+        elif status != "RUNNING":  # One that found the lease taken has ended with nothing done.
+            ours = start(stream)
 
 
 def wait(state: State, stream: Stream, run_id: str, report: Report) -> dict[str, Any]:
@@ -73,7 +82,7 @@ def wait(state: State, stream: Stream, run_id: str, report: Report) -> dict[str,
     current = run_id
     while True:
         for _ in _polls():
-            status = aws.sfn().describe_execution(executionArn=execution_of(stream, current))["status"]
+            status = _status(stream, current)
             record = state.runs.find(current)
             if status != "RUNNING":
                 break
@@ -118,6 +127,10 @@ def await_cleaner(state: State) -> None:
 
 def execution_of(stream: Stream, run_id: str) -> str:
     return f"{stream.workflow.replace(':stateMachine:', ':execution:')}:{run_id}"
+
+
+def _status(stream: Stream, run_id: str) -> str:
+    return aws.sfn().describe_execution(executionArn=execution_of(stream, run_id))["status"]
 
 
 def _errors(record: Run | None, status: str) -> dict[str, str | None]:

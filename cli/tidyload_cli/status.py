@@ -16,7 +16,7 @@ from tidyload.cleaning.candidates import why_not_cleaning
 from tidyload.file_rows import iso
 from tidyload.state import State, lease
 from tidyload.state.batches import due_time
-from tidyload.state.files import HELD, LOADED, PENDING, SKIPPED, STUCK, FileState
+from tidyload.state.files import HELD, LOADED, PENDING, QUARANTINED, SKIPPED, STUCK
 from tidyload.state.records import Key, Stream
 from tidyload_cli.output import command, console, count, plain
 from tidyload_cli.runs import COUNTS
@@ -24,7 +24,6 @@ from tidyload_cli.runs import COUNTS
 MAX_COUNT = 10_000  # a count stops here, so a status is as quick on a large backlog
 EXAMPLES = 3
 LABEL_WIDTH = 12
-QUARANTINED = (FileState.SKIPPED_CORRUPTED, FileState.SKIPPED_UNREADABLE, FileState.SKIPPED_OVERWRITTEN)
 Status = dict[str, Any]
 
 

@@ -7,7 +7,7 @@ from tests.faults import actors
 from tests.faults.actors import Actor, Crash
 from tests.faults.oracle import DAY, Oracle, promise
 from tests.support import emulator
-from tests.support.world import BUCKET, MOVE, Run, World, created
+from tests.support.world import MOVE, Run, World
 from tidyload.operations.reload import reload
 from tidyload.steps.retry import retry
 
@@ -57,21 +57,11 @@ class Simulation:
     # What users do
 
     def upload(self, content, *, in_parts=False):
-        """An upload in parts gives the same bytes another ETag, as SSE-KMS does."""
-        s3, target = self.world.s3, {"Bucket": BUCKET, "Key": self.world.prefix + content.path}
-        if in_parts:
-            target["UploadId"] = s3.create_multipart_upload(**target)["UploadId"]
-            part = {
-                "PartNumber": 1,
-                "ETag": s3.upload_part(**target, PartNumber=1, Body=content.body)["ETag"],
-            }
-            reply = s3.complete_multipart_upload(**target, MultipartUpload={"Parts": [part]})
-        else:
-            reply = s3.put_object(**target, Body=content.body)
+        event = (self.world.put_in_parts if in_parts else self.world.put)(content.path, content.body)
         self.oracle.upload(content)
         self.lost.discard(content.path)
-        self.events.append(created(target["Key"], reply["ETag"], len(content.body)))
-        return self.events[-1]
+        self.events.append(event)
+        return event
 
     def remove(self, path):
         self.world.remove(path)

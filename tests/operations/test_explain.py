@@ -149,3 +149,11 @@ def test_a_shell_reads_a_printed_command_back_exactly(word):
     script = f'tidyload() {{ printf %s "$1"; }}; {line}'
     assert line.isprintable()
     assert subprocess.run(["bash", "-c", script], capture_output=True, check=True).stdout == word.encode()
+
+
+def test_a_duplicate_names_the_version_that_was_loaded(world, cli):
+    world.load({"a.csv": "id\n1\n"})
+    first = world.file("a.csv")["etag"]
+    world.call("discover", world.put_in_parts("a.csv", "id\n1\n"))
+    world.run()
+    assert f"the same bytes were loaded under the ETag {first}." in told(cli)[0]

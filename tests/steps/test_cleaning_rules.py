@@ -230,9 +230,9 @@ def test_c10_a_destination_beside_the_source_is_accepted():
 def test_c10_a_destination_that_is_not_writable_is_an_error_and_costs_no_file(world, moto):
     world.configure(MOVE).load({"a.csv": "id\n1\n"})
     check = {"action": "check", "archive": "s3://lake/archive/"}
-    assert world.call("clean", check) == {"error": None}
+    assert world.call("clean", check) == {"archive": None}
     with moto.failing("CreateMultipartUpload", "AccessDenied"), moto.failing("CopyObject", "AccessDenied"):
-        assert "AccessDenied" in world.call("clean", check)["error"]
+        assert "AccessDenied" in world.call("clean", check)["archive"]
         world.run_with_batch()
     assert (world.in_source(), world.keys("archive/")) == (["a.csv"], [])
     assert "AccessDenied" in world.file("a.csv")["error"]
@@ -263,3 +263,15 @@ def test_c11_each_files_state_has_the_columns_of_cloud_files_state(world):
         "rescued_rows": 0,
         "error": None,
     }
+
+
+def test_on_a_busy_stream_the_next_run_does_the_cleaning_that_a_person_asked_for(world):
+    world.configure(MOVE).load(SIX)
+    going = [world.start().begin()]
+
+    def as_it_waits(_):
+        if going:
+            going.pop().finish()
+            world.run()
+
+    assert runs.run(world.state, as_it_waits, clean=True)["files_cleaned"] == 6

@@ -121,7 +121,7 @@ def test_a_listing_writes_only_what_is_new_and_goes_on_where_it_left_off(world, 
     for n in range(5):
         world.put(f"{n}.csv")
     with moto.hook(lambda name, params, send: None if name == "Invoke" else send()):  # The sequel is lost.
-        assert world.call("discover", {"action": "list"}, seconds=1) == {"pending": 2, "after": "in/1.csv"}
+        assert world.call("discover", {"action": "list"}, seconds=1)["pending"] == 2
     world.advance("11 minutes")
     assert world.call("discover", {"action": "schedule"})["pending"] == 3
     with moto.recording() as requests:
@@ -218,3 +218,17 @@ def test_a_redelivered_event_wakes_the_run_that_its_first_delivery_could_not(wor
         world.call("discover", event)
     world.call("discover", event)
     assert len(world.woken()) == 1
+
+
+def test_an_empty_page_does_not_end_a_listing(world, moto, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE", 1)
+    world.put("a.csv")
+    world.put("b.csv")
+
+    def first_page_empty(name, params, send):
+        first = name == "ListObjectsV2" and "ContinuationToken" not in params
+        return send() | {"Contents": []} if first else send()
+
+    with moto.hook(first_page_empty):
+        world.backfill()
+    assert [row["path"] for row in world.files()] == [world.source + "b.csv"]

@@ -164,11 +164,12 @@ def test_an_outage_of_any_length_quarantines_nothing(world, moto, operation, whe
     assert world.column() == ["1"]
 
 
-def test_lambdas_own_outage_quarantines_nothing(world):
+@pytest.mark.parametrize("error", ["Lambda.TooManyRequestsException", "Runtime.ImportModuleError"])
+def test_lambdas_own_outage_or_a_broken_deployment_quarantines_nothing(world, error):
     world.upload("a.csv")
     for _ in range(5):
         run = world.start().begin()
-        run.reports = [{"error": "Lambda.TooManyRequestsException"}]
+        run.reports = [{"error": error}]
         assert run.commit().plan().finish().record["status"] == "FAILED"
     world.run()
     assert world.column() == ["1"]
@@ -320,3 +321,35 @@ def test_a_table_with_a_type_that_cannot_be_written_is_refused(world):
     write_deltalake(world.table, naive, storage_options=table.storage_options())
     world.upload("a.csv")
     assert "timestamp_ntz" in world.run().record["error"]
+
+
+@pytest.mark.parametrize(
+    ("header", "reason"),
+    [("x" * 450_000, "2,000 characters"), ("id,\ua7cb,\u0264\n2,3,4", "")],
+    ids=["long", "equal to Delta"],
+)
+def test_names_that_the_table_cannot_take_wedge_nothing(world, header, reason):
+    world.upload("bad.csv", f"{header}\n".encode())
+    world.load({"good.csv": "id\n1\n"})
+    bad = world.file("bad.csv")
+    assert "1" in world.column()
+    # A later Python knows that those two letters are one, and gives the second a suffix.
+    assert reason in (bad["error"] or "")
+    assert bad["ingestion_state"] in ("SKIPPED_UNREADABLE", "INGESTED")
+
+
+def test_a_missing_file_that_commit_may_not_look_at_is_not_read_for_ever(world, moto):
+    world.upload("a.csv")
+    world.put("a.csv", "id\n2\n")
+    with moto.failing("HeadObject", "403", lambda params: params["Key"] == "in/a.csv"):
+        assert world.start().begin().ingest().commit().plan().load["next"] == "done"
+
+
+def test_a_glacier_object_that_is_uploaded_again_is_found_by_the_listing(world):
+    world.upload("a.csv", StorageClass="GLACIER")
+    world.run()
+    assert world.backfill()["pending"] == 0
+    world.put("a.csv")
+    world.backfill()
+    world.run()
+    assert world.column() == ["1"]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.world import BUCKET, MOVE
+from tests.support.world import BUCKET, MOVE, World
 from tidyload import compaction
 from tidyload.steps import maintain
 
@@ -83,3 +83,21 @@ def test_compaction_that_runs_out_of_time_leaves_the_table_whole(world, no_waiti
     load_batches(world, 3)
     assert not world.call("commit", {"action": "maintain"}, seconds=maintain.RESERVE_SECONDS)["compacted"]
     assert world.column() == ["0", "1", "2"]
+
+
+def test_the_open_batch_of_another_stream_on_the_table_keeps_its_files(world, no_waiting):
+    load_batches(world, 2)
+    expire_at_once(world)
+    other = World("other", source="elsewhere/")
+    other.upload("b.csv", "id\nother\n")
+    run = other.start().begin().ingest()
+    assert run_maintenance(world)["orphans_removed"] == 0
+    assert not run.commit().committed["aborted"]
+
+
+def test_compaction_writes_no_bound_that_hides_a_nan(world, no_waiting):
+    world.configure(schemaHints="d DOUBLE", maxFilesPerTrigger="1")
+    world.load({f"{n}.csv": f"id,d\n{n},{value}\n" for n, value in enumerate(["1.5", "NaN", "2"])})
+    before = world.query("SELECT id FROM data WHERE d > 100")
+    assert run_maintenance(world)["compacted"]
+    assert world.query("SELECT id FROM data WHERE d > 100") == before == [{"id": "1"}]

@@ -1,17 +1,9 @@
 import pytest
 
-from tests.support.world import BUCKET, DELETE, MOVE, created
+from tests.support.world import BUCKET, DELETE, MOVE
 from tidyload.steps.retry import retry
 
 A, B = "id\na\n", "id\nb\n"
-
-
-def upload_with_new_etag(world, path, body):
-    target = {"Bucket": BUCKET, "Key": world.prefix + path}
-    target["UploadId"] = world.s3.create_multipart_upload(**target)["UploadId"]
-    part = {"PartNumber": 1, "ETag": world.s3.upload_part(**target, PartNumber=1, Body=body)["ETag"]}
-    etag = world.s3.complete_multipart_upload(**target, MultipartUpload={"Parts": [part]})["ETag"]
-    world.call("discover", created(target["Key"], etag))
 
 
 def states(world):
@@ -20,7 +12,7 @@ def states(world):
 
 def test_the_same_bytes_under_a_new_etag_are_cleaned_but_not_loaded_again(world):
     world.configure(MOVE).load({"a.csv": A})
-    upload_with_new_etag(world, "a.csv", A)
+    world.call("discover", world.put_in_parts("a.csv", A))
     for _ in range(3):
         world.run(clean=True)
     assert (states(world), world.column()) == (["INGESTED", "SKIPPED_DUPLICATE"], ["a"])
@@ -33,7 +25,7 @@ def test_the_same_bytes_after_cleaning_get_their_retention_anew(world, how):
     world.advance("31 days")
     world.run(clean=True)
     if how == "new etag":
-        upload_with_new_etag(world, "a.csv", A)
+        world.call("discover", world.put_in_parts("a.csv", A))
     else:
         event = world.put("a.csv", A)
         world.call("discover", event) if how == "event" else world.backfill()

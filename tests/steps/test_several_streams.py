@@ -65,3 +65,10 @@ def test_a_stream_that_would_collide_with_another_is_refused(world, source, tabl
         activation.check(
             state_of("new"), parse_settings(f"s3://lake/{source}", f"s3://lake/{table}", options)
         )
+
+
+def test_a_file_that_another_stream_has_recorded_is_wanted_whatever_its_time_was(world, slow):
+    slow.backfill()
+    slow.configure(modifiedAfter="2100-01-01")
+    world.run(clean=True)
+    assert world.in_source() == ["sub/b.csv"]

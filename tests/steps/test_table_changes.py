@@ -155,3 +155,16 @@ def test_state_from_a_later_release_is_refused(world):
     stream.change(stream.setting(format=stream.format + 1))
     with pytest.raises(TidyloadError, match="later tidyload"):
         world.run()
+
+
+@pytest.mark.parametrize("harm", ["dropped", "truncated"])
+def test_files_that_are_uploaded_again_refill_a_table_that_lost_every_row(world, harm):
+    world.configure(MOVE).load(FILES)
+    world.run(clean=True)
+    HARMS[harm][0](world)
+    world.run()
+    table.accept(world.state.stream())
+    for _ in range(2):
+        world.load(FILES)
+        world.run(clean=True)
+    assert (world.column(), world.in_source()) == (["1", "2"], [])

@@ -64,7 +64,7 @@ def test_an_empty_partition_value_is_rescued_as_delta_would_read_it_as_null(worl
     [
         ("id\n1\n", "no column region"),
         ("region\na\nb\nc\n", "over 2 partitions"),
-        ("region\n" + "x" * 200, "100 bytes"),
+        ("region\n" + "語" * 50, "400 bytes"),
     ],
 )
 def test_a_file_that_cannot_be_partitioned_is_quarantined(world, monkeypatch, body, message):

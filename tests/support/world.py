@@ -97,6 +97,14 @@ class World:
         reply = self.s3.put_object(Bucket=BUCKET, Key=key, Body=body, **extra)
         return created(key, reply["ETag"], len(body))
 
+    def put_in_parts(self, path, body):
+        """The same bytes get another ETag this way, as they do under SSE-KMS."""
+        target = {"Bucket": BUCKET, "Key": self.prefix + path}
+        target["UploadId"] = self.s3.create_multipart_upload(**target)["UploadId"]
+        part = {"PartNumber": 1, "ETag": self.s3.upload_part(**target, PartNumber=1, Body=body)["ETag"]}
+        reply = self.s3.complete_multipart_upload(**target, MultipartUpload={"Parts": [part]})
+        return created(target["Key"], reply["ETag"], len(body))
+
     def upload(self, path, body="id\n1\n", **extra):
         event = self.put(path, body, **extra)
         self.call("discover", event)

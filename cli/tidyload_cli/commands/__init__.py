@@ -1,10 +1,11 @@
 """The commands' arguments and help. What they share is here."""
 
+import sys
 from typing import Annotated
 
 import typer
 
-from tidyload.errors import SettingsError
+from tidyload.errors import SettingsError, TidyloadError
 
 
 def _stream_names() -> list[str]:
@@ -55,3 +56,10 @@ def interval(text: str) -> float:
         return parse_interval(text).total_seconds()
     except ValueError as error:
         raise SettingsError(f"{text!r} is not an interval: {error}.") from None
+
+
+def confirm() -> None:
+    if not sys.stdin.isatty():
+        raise SettingsError("Nothing was changed. Add --yes to go on.")
+    if not typer.confirm("Go on?", err=True):
+        raise TidyloadError("Nothing was changed.")

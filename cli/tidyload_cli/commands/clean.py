@@ -116,7 +116,10 @@ def _set_paused(name: str, *, paused: bool, as_json: bool) -> None:
     # Only trouble that has been reported is accepted: one that no run has seen yet must still pause.
     if not paused and (trouble := stream.table_trouble):
         table.accept(stream)
-        output.say(f"Accepted the table as it is. {trouble} Files loaded before that will be cleaned too.")
+        output.say(
+            f"Accepted the table as it is. {trouble} Files loaded before that will be cleaned too: "
+            f"`tidyload verify {name}` lists those that lack their rows, and `reload` mends them."
+        )
     stream.change(stream.setting(paused=paused))
     if paused:
         runs.await_cleaner(state)

@@ -1,12 +1,10 @@
 """Commands that make, check and remove a stream's stack."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidyload.errors import SettingsError, TidyloadError
-from tidyload_cli.commands import AsJson, Options, StreamName, Yes, option_values
+from tidyload_cli.commands import AsJson, Options, StreamName, Yes, confirm, option_values
 from tidyload_cli.failures import FAILED
 
 if TYPE_CHECKING:
@@ -52,7 +50,7 @@ def deploy(
         if (
             cleaning and not yes and not (sandbox and proposal.is_new)
         ):  # A new sandbox stream has nothing to lose.
-            _confirm()
+            confirm()
         _carry_out(proposal, sandbox=sandbox)
     if as_json:
         output.show_json(
@@ -121,7 +119,7 @@ def destroy(name: StreamName, yes: Yes = False, as_json: AsJson = False) -> None
                         f"The stream {other.name} will then clean files without waiting for {name}.", "yellow"
                     )
         if not yes:
-            _confirm()
+            confirm()
         with output.progress(f"Deleting {stack['StackName']}"):
             if ours and earlier_state(state_of(name)) and not stack["StackStatus"].endswith("FAILED"):
                 runs.stop(state_of(name))  # So that a cleaner records what it has removed while it still may.
@@ -160,10 +158,3 @@ def _show_findings(findings: list["Finding"], tell: "Callable[[str, str | None],
         tell(f"{each.status:9}{each.check:15}{each.message}", styles.get(each.status))
         if each.fix:
             tell(f"{'':24}Fix: {each.fix}", None)
-
-
-def _confirm() -> None:
-    if not sys.stdin.isatty():
-        raise SettingsError("Nothing was changed. Add --yes to go on.")
-    if not typer.confirm("Go on?", err=True):
-        raise TidyloadError("Nothing was changed.")

@@ -1,15 +1,14 @@
 """The command that mends files that were read with the wrong options."""
 
 import math
-import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidyload.errors import SettingsError, TidyloadError
-from tidyload_cli.commands import AsJson, DryRun, StreamName, Uris, Yes
+from tidyload.errors import SettingsError
+from tidyload_cli.commands import AsJson, DryRun, StreamName, Uris, Yes, confirm
 from tidyload_cli.failures import FAILED
 
 if TYPE_CHECKING:
@@ -91,10 +90,7 @@ def _confirm(files: list["File"]) -> None:
         f"This replaces {count(rows, 'row')} from {count(len(files), 'file')} ({size(total)}), "
         "and undoes any update or delete that was made to those rows in the table."
     )
-    if not sys.stdin.isatty():
-        raise SettingsError("Nothing was changed. Add --yes to go on.")
-    if not typer.confirm("Go on?", err=True):
-        raise TidyloadError("Nothing was changed.")
+    confirm()
 
 
 def _show_reloaded(stream: "Stream", results: list["Reloaded"], *, as_json: bool) -> None:

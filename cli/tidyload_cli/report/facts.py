@@ -13,9 +13,9 @@ from tidyload.columns import shape
 from tidyload.file_rows import in_open_batch
 from tidyload.operations import Report
 from tidyload.state import State
-from tidyload.state.files import STUCK, FileState
+from tidyload.state.files import QUARANTINED, STUCK, FileState
 from tidyload.state.records import Batch, File, Stream
-from tidyload_cli.status import QUARANTINED, status
+from tidyload_cli.status import status
 
 MAX_LISTED = 200
 MAX_PERIODS = 60

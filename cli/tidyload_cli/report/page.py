@@ -6,10 +6,9 @@ from datetime import UTC, date, datetime, timedelta
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tidyload.state.files import FileState
+from tidyload.state.files import QUARANTINED, FileState
 from tidyload_cli import output
 from tidyload_cli.report.facts import Amount, Facts, Period, day_of
-from tidyload_cli.status import QUARANTINED
 
 WEEKS = 6
 LEAST_PERIODS = 12

@@ -46,8 +46,8 @@ def supervise() -> int:
 
 
 def emulate() -> None:
-    from ministack import app  # type: ignore[import-untyped]
-    from ministack.core import iam_actions, lambda_runtime  # type: ignore[import-untyped]
+    from ministack import app
+    from ministack.core import iam_actions, lambda_runtime
 
     # AWS authorises GetParametersByPath on its path. ministack looks only for a Name, and so asks for `*`.
     parameter = iam_actions._param

@@ -28,7 +28,7 @@ _SKIPS = {
         [*objects.DENIED, "KMS.DisabledException", "KMS.KMSInvalidStateException", "KMS.NotFoundException"],
         (FileState.SKIPPED_UNREADABLE, "Access is denied. Allow the read, then run `tidyload retry`."),
     ),
-    "InvalidObjectState": (
+    objects.IN_GLACIER: (
         FileState.SKIPPED_UNREADABLE,
         "It is in Glacier or another archive tier. Restore it, and it will be loaded.",
     ),
@@ -86,8 +86,9 @@ def _fetch(bucket: str, entry: Entry, folder: Path) -> Download | Outcome:
     path = folder / entry.turn.id[0]
     try:
         if entry.returned:  # Its ETag is that of bytes that are in the table: it only has to be there.
-            there = objects.head(bucket, entry.key, entry.etag)
-            return Outcome(FileState.SKIPPED_DUPLICATE if there else FileState.SKIPPED_MISSING)
+            if there := objects.head(bucket, entry.key, entry.etag):
+                return Outcome(FileState.SKIPPED_DUPLICATE, modified=there["LastModified"].timestamp())
+            return Outcome(FileState.SKIPPED_MISSING)
         reply = aws.s3().get_object(Bucket=bucket, Key=entry.key, IfMatch=objects.quoted(entry.etag))
         size, modified, body = reply["ContentLength"], reply["LastModified"].timestamp(), reply["Body"]
         if size > MAX_OBJECT_BYTES:

@@ -5,11 +5,10 @@ from itertools import islice
 
 from tidyload.state import State
 from tidyload.state.batches import due_time
-from tidyload.state.files import LOADED, PENDING, STUCK, FileState
+from tidyload.state.files import LOADED, PENDING, QUARANTINED, STUCK
 from tidyload.state.records import File, Stream
 from tidyload.steps.discover import is_there
 
-QUARANTINED = (FileState.SKIPPED_CORRUPTED, FileState.SKIPPED_UNREADABLE, FileState.SKIPPED_OVERWRITTEN)
 MAX_COUNT = 1000
 LOOKED_AT = 20  # files from the front of a queue, so that a reading costs the same on any backlog
 # The least that the alarms can be set to. Below them a wait is ordinary.

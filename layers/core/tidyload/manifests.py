@@ -35,6 +35,7 @@ class Manifest:
     columns: list[Field]  # the table's data columns when the batch was planned
     slices: list[list[Entry]]
     partition_by: list[str]  # the table's, or before it exists the option's
+    forgotten_batch: int = 0
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ def batch_number(name: str) -> int:
 
 class BatchFolder:
     def __init__(self, stream: Stream, name: str) -> None:
+        self.owner = stream.uid
         self.location = stream.work / "batches" / name
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -90,7 +92,9 @@ class BatchFolder:
             return None
         value, _ = found
         slices = [[Entry(**entry) for entry in entries] for entries in value["slices"]]
-        return Manifest(value["options"], value["columns"], slices, value["partition_by"])
+        return Manifest(
+            value["options"], value["columns"], slices, value["partition_by"], value["forgotten_batch"]
+        )
 
     def write_result(self, index: int, result: SliceResult) -> SliceResult:
         """Write the slice's result unless it has one, and return the one that stands."""

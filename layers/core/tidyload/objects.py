@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # A HEAD reply has no body, so its error code is the bare status.
 ABSENT = ("404", "NoSuchKey", "NotFound")
 CHANGED = ("412", "PreconditionFailed")
+IN_GLACIER = "InvalidObjectState"
 DENIED = ("403", "AccessDenied", "Forbidden")
 
 

@@ -11,7 +11,7 @@ from tidyload.columns import RESCUED, Field
 from tidyload.errors import FileFault, FileTooLarge
 
 MAX_PER_FILE = 1000
-MAX_VALUE_BYTES = 100
+MAX_FOLDER_BYTES = 400  # percent-encoded; with the table's prefix and the file's name it must fit a key
 _TYPES = ("string", "byte", "short", "integer", "long", "date", "boolean")
 _ROW = "row number"  # no column's name has a space
 
@@ -40,8 +40,10 @@ class PartitionCheck:
         names = _present(rows, self._wanted)
         for values in rows.select(names).group_by(names).aggregate([]).to_pylist() if names else []:
             self._seen.add(tuple(values.items()))
-            if any(len(str(value).encode()) > MAX_VALUE_BYTES for value in values.values()):
-                raise FileTooLarge(f"A value of partitionBy is over the limit of {MAX_VALUE_BYTES} bytes.")
+            if len(folder_of({name: str(value) for name, value in values.items()})) > MAX_FOLDER_BYTES:
+                raise FileTooLarge(
+                    f"Its partitionBy values make a folder name over the limit of {MAX_FOLDER_BYTES} bytes."
+                )
         if len(self._seen) > MAX_PER_FILE:
             raise FileTooLarge(f"It spans over {MAX_PER_FILE:,} partitions. Use a coarser partitionBy.")
         for name in names:

@@ -26,8 +26,12 @@ _OWN_NAMES = [field["name"] for field in OWN_COLUMNS]
 class PartWriter:
     """Rows stay in memory up to a row group, so a writer that is dropped early has cost nothing."""
 
-    def __init__(self, table: Location, batch: int, scratch: Path, partition_by: Sequence[str]) -> None:
-        self._table, self._batch, self._scratch, self._partition_by = table, batch, scratch, partition_by
+    def __init__(
+        self, table: Location, batch: int, scratch: Path, partition_by: Sequence[str], owner: str = ""
+    ) -> None:
+        self._table, self._scratch, self._partition_by = table, scratch, partition_by
+        # Maintenance reads from the name whose batch a file awaits.
+        self._stem = f"part-{batch:08}-{owner}" if owner else f"part-{batch:08}"
         self._held: list[pa.Table] = []
         self._held_bytes = 0
         self._open: dict[str, _OpenPart] = {}
@@ -61,7 +65,7 @@ class PartWriter:
     def _write_held(self) -> None:
         if not self._held:
             return
-        held = _joined(self._held)
+        held = _joined(self._held).unify_dictionaries()
         if self._held_bytes < SMALL_CHUNK_BYTES * len(self._held):  # Parquet's writer pays for each chunk.
             held = held.combine_chunks()
         self._held, self._held_bytes = [], 0
@@ -75,7 +79,7 @@ class PartWriter:
                 if len(self._open) == MAX_OPEN_PARTS:
                     self._upload(list(self._open))
                 # The name is unique to the attempt, so a late attempt never overwrites a committed file.
-                name = f"part-{self._batch:08}-{uuid.uuid4()}.snappy.parquet"
+                name = f"{self._stem}-{uuid.uuid4()}.snappy.parquet"
                 self._open[folder] = _OpenPart(self._scratch / name, values, rows.schema)
             self._open[folder].write(rows)
         if sum(part.local.stat().st_size for part in self._open.values()) >= PART_BYTES:

@@ -117,6 +117,10 @@ class Settings:
                 f"The table {self.table.uri} overlaps the source {self.source.uri}. "
                 "Put them in separate folders, so that the table's own files are never loaded or cleaned."
             )
+        if "%" in self.table.prefix:
+            raise SettingsError(
+                "Delta readers disagree on what % means in a table's path. Use another folder."
+            )
         if self.clean_source == "DELETE" and self.retention <= SHORTEST_DELETE:
             raise SettingsError(
                 "With cleanSource=DELETE, cleanSource.retentionDuration must be more than 7 days. "

@@ -117,6 +117,14 @@ def create(location: Location, columns: list[Field], partitions: list[str]) -> N
     )
 
 
+def is_valid(columns: list[Field]) -> bool:
+    try:
+        _schema(columns + OWN_COLUMNS)
+    except ValueError:
+        return False
+    return True
+
+
 def add_actions(table: DeltaTable, parts: list[Part]) -> list[AddAction | RemoveAction]:
     now = int(time.time() * 1000)
     spelt = {name.lower(): name for name in table.metadata().partition_columns}
@@ -173,6 +181,8 @@ def accept(stream: Stream) -> None:
     in_open_batch = stream.open_batch and logged in (added(stream.batch), aborted(stream.batch))
     last = stream.last_transaction if in_open_batch else logged
     actions = _look(stream, table) + Stream.setting(last_transaction=last, table_trouble=None)
+    if table is None or str(table.metadata().id) != stream.table_id or not table.file_uris():
+        actions += Stream.setting(forgotten_batch=stream.closed_batch)
     still_open = Stream.open_batch.exists() if stream.open_batch else Stream.open_batch.does_not_exist()
     if not stream.change(actions, (Stream.batch == stream.batch) & still_open):
         stream.refresh(consistent_read=True)

@@ -73,7 +73,7 @@ def is_copy(bucket: str, key: str, head: "HeadObjectOutputTypeDef", file: File) 
     try:
         body = aws.s3().get_object(Bucket=bucket, Key=key, IfMatch=head["ETag"])["Body"]
     except ClientError as error:
-        if aws.code(error) in (*objects.DENIED, "InvalidObjectState"):
+        if aws.code(error) in (*objects.DENIED, objects.IN_GLACIER):
             return False
         raise
     digest = hashlib.sha256()

@@ -34,9 +34,12 @@ def awaited(peers: list[Stream], files: list[File]) -> dict[Key, str]:
     """For each file that another stream still needs, the reason to keep it."""
     reasons = {}
     for peer in peers:
-        wanted = [file for file in files if not why_ignored(peer.settings, file.key, file.create_time)]
-        theirs = state_of(peer.name).files.record.find_all(file.id for file in wanted)
-        for file in wanted:
+        named = [file for file in files if not why_ignored(peer.settings, file.key)]
+        theirs = state_of(peer.name).files.record.find_all(file.id for file in named)
+        for file in named:
+            # A file that the peer has recorded passed its time filters, perhaps as a later upload.
+            if file.id not in theirs and why_ignored(peer.settings, file.key, file.create_time):
+                continue
             if peer.table_trouble:
                 reasons[file.id] = f"It waits for the stream {peer.name}. {peer.table_trouble}"
             elif not _is_done(peer, theirs.get(file.id)):

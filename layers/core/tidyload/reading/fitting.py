@@ -95,6 +95,7 @@ class Fitter:
             )
         if self._evolution != "addNewColumns":
             return None
+        limits.check_name(name)
         if form is Form.TYPED:
             # A column with no type has no values either, so a later file may choose.
             untyped = types.is_null(values.type)

@@ -10,6 +10,7 @@ BATCH_CELLS = 2_000_000
 MAX_RECORD_BYTES = 64 * MIB
 MAX_BINARY_FILE_BYTES = 256 * MIB
 MAX_COLUMNS = 5_000
+MAX_NAME_CHARACTERS = 2_000
 MAX_NESTED_CELLS = 40_000_000
 MAX_NESTING = 400
 MAX_EXPANDED_BYTES = 64 * 1024 * MIB
@@ -29,6 +30,14 @@ def check_columns(count: int) -> None:
         raise FileTooLarge(
             f"The file would take the table past the limit of {MAX_COLUMNS:,} columns. If its keys are data, "
             "such as ids, give the column that holds them a MAP type in schemaHints."
+        )
+
+
+def check_name(name: str) -> None:
+    if len(name) > MAX_NAME_CHARACTERS:
+        raise FileTooLarge(
+            f"A column's name is longer than the limit of {MAX_NAME_CHARACTERS:,} characters. If the first "
+            "line is data, set header=false or another format."
         )
 
 

@@ -27,6 +27,7 @@ class FileState(StrEnum):
 
 IN_TABLE = (FileState.INGESTED, FileState.SKIPPED_DUPLICATE)
 SKIPPED = tuple(state for state in FileState if state.startswith("SKIPPED") and state not in IN_TABLE)
+QUARANTINED = (FileState.SKIPPED_CORRUPTED, FileState.SKIPPED_UNREADABLE, FileState.SKIPPED_OVERWRITTEN)
 
 # A file is in at most one queue. Each skipped state is a queue too, so that none needs a scan to find.
 PENDING = "pending"  # ranked by when it joined
@@ -93,20 +94,20 @@ class Files:
                     seen.add(each)
                     yield found[each]
 
-    def loaded_as(self, contents: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
-        """For each key and SHA-256 whose bytes are in the table, the ETag that they were loaded under."""
+    def in_table(self, contents: Iterable[tuple[str, str]], after: int) -> set[tuple[str, str]]:
+        """Those keys and SHA-256 hashes whose bytes were loaded by a batch later than `after`."""
         ids = {file_id(key, f"sha256:{sha256}"): (key, sha256) for key, sha256 in contents}
-        return {ids[each]: found.etag for each, found in self._content.find_all(ids).items()}
+        return {ids[each] for each, found in self._content.find_all(ids).items() if found.batch > after}
 
-    def remember_contents(self, files: Iterable[tuple[str, str, str]]) -> None:
-        """Record the key, SHA-256 and ETag of files that the table's log holds."""
+    def remember_contents(self, contents: Iterable[tuple[str, str]], batch: int) -> None:
+        """Record the keys and SHA-256 hashes of files that the table's log holds."""
 
-        def write(some: list[tuple[str, str, str]]) -> None:
-            with self._content.batch_write() as batch:
-                for key, sha256, etag in some:
-                    batch.save(self._content(*file_id(key, f"sha256:{sha256}"), etag=etag))
+        def write(some: list[tuple[str, str]]) -> None:
+            with self._content.batch_write() as writes:
+                for key, sha256 in some:
+                    writes.save(self._content(*file_id(key, f"sha256:{sha256}"), batch=batch))
 
-        aws.each(write, aws.batched(files, 25))
+        aws.each(write, aws.batched(contents, 25))
 
     def discovered(self, key: str, etag: str, size: int, modified: float | None, state: FileState) -> bool:
         """False if the file is known already."""

@@ -143,7 +143,7 @@ class File(Record):
 class Content(Record):
     """Says that bytes with this hash were loaded under this key, whatever their ETag was."""
 
-    etag = UnicodeAttribute()
+    batch = Whole()
 
 
 class Hold(Record):
@@ -173,6 +173,7 @@ class Stream(Record):
     batch = Whole(default=0)  # the last one opened
     open_batch = UnicodeAttribute(null=True)
     last_transaction = Whole(null=True)  # what the log must show before the next batch is added
+    forgotten_batch = Whole(default=0)  # up to here, batches went into a table that is gone
     stamped_batch = Whole(default=0)  # batches up to this one have a commit_time
 
     table_id = UnicodeAttribute(null=True)
@@ -181,6 +182,7 @@ class Stream(Record):
     table_trouble = UnicodeAttribute(null=True)
     paused = BooleanAttribute(default=False)
     has_holds = BooleanAttribute(default=False)
+    clean_epoch = Whole(null=True)  # the run that is to clean, as a person has asked
     load_again = BooleanAttribute(default=False)
 
     wake_time = Time(null=True)

@@ -42,6 +42,7 @@ def begin(state: State, execution: str, *, clean_now: bool = False) -> Begun:
         return Begun(None, Load("stopped"), Cleaning())
 
     settings = stream.settings
+    clean_now = clean_now or stream.clean_epoch == held.epoch
     idle = load.next != "batch"
     wanted = settings.clean_source != "OFF" and (not idle or settings.when_idle or clean_now)  # C1, C5
     until_done = idle or clean_now or settings.wait_for_completion

@@ -1,5 +1,6 @@
 """Adds the open batch to the table exactly once, marks its files, and closes it."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,11 @@ from tidyload.state.records import Stream
 from tidyload.steps.settle import Tally, settle
 
 MAX_ATTEMPTS = 10
+# Lambda's own errors and a broken deployment. Lambda.Unknown can be a timeout.
+_NO_FAULT_OF_A_FILE = re.compile(
+    r"Lambda\.(?!Unknown).*|Runtime\.(ImportModuleError|HandlerNotFound|UserCodeSyntaxError)"
+    r"|ImportError|ModuleNotFoundError|Halted|SettingsError|TidyloadError|States\.Permissions"
+)
 Report = dict[str, Any]  # what the workflow says of one slice: its `outage`, or the `error` that it caught
 
 
@@ -48,7 +54,7 @@ def commit(state: State, lease: Lease, name: str, reports: list[Report]) -> Comm
     folder = BatchFolder(stream, name)
     manifest = folder.manifest()
     try:
-        results = _results(stream, folder, manifest, reports)
+        results = _acceptable(manifest, _results(stream, folder, manifest, reports))
         logged = _log_batch(stream, name, manifest, results)
     except BatchClosed:
         return Committed()
@@ -73,7 +79,7 @@ def commit(state: State, lease: Lease, name: str, reports: list[Report]) -> Comm
         bytes=tally.bytes,
         rows=tally.rows,
         rescued_rows=tally.rescued_rows,
-        new_columns=[name for name in dict.fromkeys(names) if name not in known][:200] or None,
+        new_columns=[name[:100] for name in dict.fromkeys(names) if name not in known][:200] or None,
     )
     if closed:
         state.runs.count(
@@ -116,10 +122,22 @@ def _results(
     ]
 
 
+def _acceptable(manifest: Manifest | None, results: list[SliceResult]) -> list[SliceResult]:
+    """A slice whose columns Delta refuses counts as dead, so that its files are read alone."""
+    columns, checked = manifest.columns if manifest else [], []
+    for result in results:
+        wider = merge(columns, result.columns)
+        if wider == columns or table.is_valid(wider):
+            columns = wider
+            checked.append(result)
+        else:
+            checked.append(SliceResult(failure=Failure.DIED, error="Delta refuses its columns' names"))
+    return checked
+
+
 def _failure(report: Report) -> SliceResult:
     error = str(report.get("error") or "")
-    # Lambda's own errors (throttling, its outages) are no fault of the slice. A timeout can be Unknown.
-    if report.get("outage") or (error.startswith("Lambda.") and error != "Lambda.Unknown"):
+    if report.get("outage") or _NO_FAULT_OF_A_FILE.fullmatch(error):
         return SliceResult(failure=Failure.OUTAGE, error=report.get("outage") or error)
     return SliceResult(failure=Failure.DIED, error=error or "no result")
 

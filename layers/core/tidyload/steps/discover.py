@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from botocore.exceptions import ClientError
 
 from tidyload import aws, objects
-from tidyload.events import OTHER, RESTORED, Notice
+from tidyload.events import OTHER, Notice
 from tidyload.filters import why_ignored
+from tidyload.objects import IN_GLACIER
 from tidyload.settings import Settings
 from tidyload.state import State
 from tidyload.state.files import FileState, file_id, is_absent
@@ -21,7 +22,6 @@ class Sighting:
     etag: str
     size: int
     modified: float | None
-    restored: bool = False
 
     @property
     def id(self) -> Key:
@@ -33,16 +33,15 @@ def sightings(settings: Settings, notice: Notice) -> list[Sighting]:
     if notice.kind == OTHER or notice.bucket != settings.source.bucket:
         return []
     keys = [key for key in notice.keys if not why_ignored(settings, key)]
-    restored = notice.kind == RESTORED
     # An event's time is not the object's, so the time filters need S3's word too.
     timed = settings.modified_after or settings.modified_before
-    if len(notice.keys) > 1 or notice.etag is None or notice.size is None or timed or restored:
+    if len(notice.keys) > 1 or notice.etag is None or notice.size is None or timed:
         found = []
         try:
             for key in keys:
                 if head := objects.head(notice.bucket, key, notice.etag):
                     etag, modified = objects.bare(head["ETag"]), head["LastModified"].timestamp()
-                    found.append(Sighting(key, etag, head["ContentLength"], modified, restored))
+                    found.append(Sighting(key, etag, head["ContentLength"], modified))
         except ClientError as error:
             if aws.code(error) not in objects.DENIED or notice.etag is None:
                 raise
@@ -81,8 +80,16 @@ def would_reopen(stream: Stream, known: File, seen: Sighting) -> bool:
     if known.state == FileState.SKIPPED_CORRUPTED:  # New options may be what it needed.
         return known.processed_time < (stream.reread_time or 0)
     if known.state == FileState.SKIPPED_UNREADABLE:
-        return seen.restored
+        return IN_GLACIER in (known.error or "") and _has_thawed(stream, seen)
     return is_absent(known) and is_there(stream, seen.key, seen.etag)
+
+
+def _has_thawed(stream: Stream, seen: Sighting) -> bool:
+    """Restored, or uploaded again in another storage class."""
+    if (head := objects.head(stream.settings.source.bucket, seen.key, seen.etag)) is None:
+        return False
+    cold = head.get("StorageClass") in ("GLACIER", "DEEP_ARCHIVE") or "ArchiveStatus" in head
+    return not cold or 'ongoing-request="false"' in head.get("Restore", "")
 
 
 def is_existing(stream: Stream, seen: Sighting) -> bool:
@@ -90,10 +97,11 @@ def is_existing(stream: Stream, seen: Sighting) -> bool:
     return seen.modified is not None and seen.modified < math.floor(stream.create_time)
 
 
-def is_there(stream: Stream, key: str, etag: str) -> bool:
+def is_there(stream: Stream, key: str, etag: str, *, if_denied: bool = True) -> bool:
+    """By default a file that may not be looked at counts as there, and ingest says why it cannot be read."""
     try:
         return objects.head(stream.settings.source.bucket, key, etag) is not None
     except ClientError as error:
         if aws.code(error) in objects.DENIED:
-            return True  # Ingest will say why it cannot be read.
+            return if_denied
         raise

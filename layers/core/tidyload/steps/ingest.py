@@ -21,6 +21,8 @@ from tidyload.state import State
 from tidyload.state.files import FileState
 
 SCRATCH_PREFIX = "tidyload-slice-"
+_ORIGIN = ("_source_file", "_source_etag", "_source_modified", "_ingested_at")
+_ZERO = pa.scalar(0, pa.int32())
 _TEXT = pa.string()
 _TIME = pa.timestamp("us", tz="UTC")
 _OVERWRITTEN = (
@@ -57,16 +59,15 @@ class SliceReader:
         self._planned = self._known = manifest.columns
         self._used: list[Field] = []
         self._last_fields: list[Field] = []
-        self._partition_by = manifest.partition_by
+        self._partition_by, self._forgotten_batch = manifest.partition_by, manifest.forgotten_batch
         self._rows = self._writer()
         self._now = pa.scalar(datetime.now(UTC), _TIME)
 
     def read(self, state: State, entries: list[Entry]) -> SliceResult:
         outcomes = []
         for group in fetch_groups(self._settings.source.bucket, entries, self._scratch):
-            loaded = state.files.loaded_as(
-                (entry.key, got.sha256) for entry, got in group if isinstance(got, Download)
-            )
+            contents = [(entry.key, got.sha256) for entry, got in group if isinstance(got, Download)]
+            loaded = state.files.in_table(contents, after=self._forgotten_batch)
             for entry, got in group:
                 if isinstance(got, Outcome):
                     outcomes.append(got)
@@ -109,12 +110,6 @@ class SliceReader:
         modified = datetime.fromtimestamp(download.modified, UTC)
         path = entry.key.removeprefix(source.prefix)
         file = reading.SourceFile(source.uri_of(entry.key), path, download.size, modified, download.open)
-        origin = {
-            "_source_file": pa.scalar(file.uri, _TEXT),
-            "_source_etag": pa.scalar(entry.etag, _TEXT),
-            "_source_modified": pa.scalar(modified, _TIME),
-            "_ingested_at": self._now,
-        }
         fields: list[Field] = []
         rows = rescued = 0
         partitioning = PartitionCheck(self._partition_by, self._planned, file.uri)
@@ -123,9 +118,18 @@ class SliceReader:
             table = partitioning.checked(chunk.table, chunk.fields)
             rows += table.num_rows
             rescued += table.num_rows - table[RESCUED].null_count
-            added = [pa.repeat(value, table.num_rows) for value in origin.values()]
-            staged.add(pa.Table.from_arrays(table.columns + added, [*table.column_names, *origin]))
+            staged.add(self._with_origin(table, file, entry.etag))
         return fields, Outcome(FileState.INGESTED, rows=rows, rescued_rows=rescued)
+
+    def _with_origin(self, rows: pa.Table, file: reading.SourceFile, etag: str) -> pa.Table:
+        # As dictionaries, the two texts are neither copied nor hashed for each row.
+        zeros = pa.repeat(_ZERO, rows.num_rows)
+        texts = [
+            pa.DictionaryArray.from_arrays(zeros, pa.array([text], _TEXT), safe=False)
+            for text in (file.uri, etag)
+        ]
+        times = [pa.repeat(time, rows.num_rows) for time in (pa.scalar(file.modified, _TIME), self._now)]
+        return pa.Table.from_arrays([*rows.columns, *texts, *times], [*rows.column_names, *_ORIGIN])
 
     def _chunks(self, file: reading.SourceFile) -> Iterator[reading.Chunk]:
         """Reading calls no service, so all that goes wrong in it but the machine is laid to the file."""
@@ -150,4 +154,6 @@ class SliceReader:
             self._used, self._last_fields = merge(self._used, fields), fields
 
     def _writer(self) -> PartWriter:
-        return PartWriter(self._settings.table, self._batch, self._scratch, self._partition_by)
+        return PartWriter(
+            self._settings.table, self._batch, self._scratch, self._partition_by, self._folder.owner
+        )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from tidyload import aws, objects
 from tidyload.filters import why_ignored
@@ -23,26 +24,25 @@ class Listed:
 
 
 def list_source(state: State, after: str, has_time: Callable[[], bool]) -> Listed:
-    """List from the key after `after`, a page at least, and on for as long as there is time."""
+    """List from S3's continuation token `after`, a page at least, and on for as long as there is time."""
     stream = state.stream()
     source = stream.settings.source
     waiting: list[Key] = []
     while True:
-        page = aws.s3().list_objects_v2(
-            Bucket=source.bucket, Prefix=source.prefix, StartAfter=after, MaxKeys=PAGE
-        )
+        start: dict[str, Any] = {"ContinuationToken": after} if after else {}
+        page = aws.s3().list_objects_v2(Bucket=source.bucket, Prefix=source.prefix, MaxKeys=PAGE, **start)
         seen = [
             Sighting(each["Key"], objects.bare(each["ETag"]), each["Size"], each["LastModified"].timestamp())
             for each in page.get("Contents", [])
         ]
         waiting += _record_page(state, stream, seen)
         now = time.time()
-        if not page["IsTruncated"] or not seen:
+        if not page["IsTruncated"]:  # A page can be empty without being the last.
             young = now < stream.create_time + RELIST_SECONDS
             again = stream.create_time + RELIST_SECONDS if young else None
             stream.change(Stream.setting(listed_time=now, listing_after=None, relist_time=again))
             return Listed(waiting, None)
-        after = seen[-1].key
+        after = page["NextContinuationToken"]
         if not has_time():
             stream.change([Stream.listing_after.set(after), Stream.relist_time.set(now + RELIST_SECONDS)])
             return Listed(waiting, after)

@@ -18,7 +18,7 @@ from tidyload.state.records import Stream
 MANIFEST_SECONDS = 7 * 86400
 ORPHAN_SECONDS = 86400  # whatever the table's own retention says: a younger file may await its commit
 RESERVE_SECONDS = 60
-_DATA_FILE = re.compile(r"(?:[^/]+=[^/]*/)*part-(?:(?P<batch>[0-9]{8,})|[0-9]{5})-[^/]+\.parquet")
+_DATA_FILE = re.compile(r"(?:[^/]+=[^/]*/)*part-(?P<batch>[0-9]{5,})-(?P<owner>[0-9a-f]{16}-)?[^/]+\.parquet")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,10 @@ def _orphans(stream: Stream, snapshot: DeltaTable, closed: int) -> Iterator[str]
     for key, modified in _listing(location) if unnamed else []:
         path = key.removeprefix(location.prefix)
         name = _DATA_FILE.fullmatch(path)
-        if name and path in unnamed and after <= modified < before and int(name["batch"] or 0) <= closed:
+        if not (name and path in unnamed and after <= modified < before):
+            continue
+        # Another stream that shares the table alone knows which of its batches are open.
+        if name["owner"] is None or (name["owner"] == f"{stream.uid}-" and int(name["batch"]) <= closed):
             yield key
 
 

@@ -64,7 +64,7 @@ def next_batch(
         entries = _entries(state, stream, files)
         snapshot = snapshot or table.open_checked(stream)
         columns, partition_by = table.data_columns(snapshot), table.partition_by(snapshot, stream.settings)
-        manifest = Manifest(dict(stream.options), columns, cut(entries), partition_by)
+        manifest = Manifest(dict(stream.options), columns, cut(entries), partition_by, stream.forgotten_batch)
         # Each attempt has a folder of its own, so a late planner's manifest is never taken for this one.
         name = f"{stream.batch + 1}-{uuid.uuid4().hex[:12]}"
         BatchFolder(stream, name).write_manifest(manifest)
@@ -108,14 +108,17 @@ def _choose(state: State, stream: Stream, lease: Lease) -> list[File]:
 
 
 def _entries(state: State, stream: Stream, files: list[File]) -> list[Entry]:
+    def in_table(file: File) -> bool:
+        return file.state in IN_TABLE and file.batch_id > stream.forgotten_batch
+
     def overwrites(file: File) -> bool:
-        loaded = [each for each in state.files.versions(file.key) if each.state in IN_TABLE]
+        loaded = [each for each in state.files.versions(file.key) if in_table(each)]
         last = max(loaded, key=lambda each: each.seen_batch or each.batch_id, default=None)
         return last is not None and last.archive_time is None and not file.forced
 
     flags = [False] * len(files) if stream.settings.allow_overwrites else aws.each(overwrites, files)
     return [
-        Entry(file.key, file.etag, file.size, file.turn, file.tries or 0, file.state in IN_TABLE, flag)
+        Entry(file.key, file.etag, file.size, file.turn, file.tries or 0, in_table(file), flag)
         for file, flag in zip(files, flags, strict=True)
     ]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from tidyload import aws
 from tidyload.manifests import Entry, Failure, Manifest, Outcome, SliceResult
 from tidyload.state import State
-from tidyload.state.files import IN_TABLE, SKIPPED, FileState
+from tidyload.state.files import IN_TABLE, SKIPPED, FileState, is_absent
 from tidyload.state.lease import Lease
 from tidyload.state.records import Stream
-from tidyload.steps.discover import Sighting, seen_again
+from tidyload.steps.discover import is_there
 
 # The first death may be a neighbour's doing. After it the file is read alone.
 MAX_DEATHS = 3
@@ -34,15 +34,17 @@ def settle(
         if result.failure is None:
             read += zip(entries, result.outcomes, strict=True)
         elif result.failure == Failure.DIED:
-            cause = f"The function ran out of memory or time, or crashed ({result.error})."
+            cause = f"Its slice ran out of memory or time, or failed ({result.error})."
             given_up = Outcome(
-                FileState.SKIPPED_UNREADABLE, f"{cause} Split the file, or raise IngestMemory."
+                FileState.SKIPPED_UNREADABLE, f"{cause} If it is large, split it or raise ingestMemory."
             )
             read += [(entry, given_up) for entry in entries if entry.tries + 1 >= MAX_DEATHS]
             again += [(entry, cause) for entry in entries if entry.tries + 1 < MAX_DEATHS]
 
     loaded = [(entry, outcome) for entry, outcome in read if outcome.state == FileState.INGESTED]
-    state.files.remember_contents((entry.key, outcome.sha256 or "", entry.etag) for entry, outcome in loaded)
+    state.files.remember_contents(
+        [(entry.key, outcome.sha256 or "") for entry, outcome in loaded], stream.batch
+    )
     aws.each(lambda pair: _mark(state, stream, lease, *pair), read)
     aws.each(
         lambda pair: state.files.delayed(pair[0].turn, pair[1], epoch=None, tries=pair[0].tries + 1), again
@@ -64,7 +66,7 @@ def _mark(state: State, stream: Stream, lease: Lease, entry: Entry, outcome: Out
     elif entry.returned and outcome.state == FileState.SKIPPED_MISSING:
         files.gone(entry.turn)
     elif entry.returned:
-        files.loaded(entry.turn, batch)
+        files.loaded(entry.turn, batch, **({"create_time": outcome.modified} if outcome.modified else {}))
     elif outcome.state in IN_TABLE:
         files.loaded(
             entry.turn,
@@ -82,5 +84,7 @@ def _mark(state: State, stream: Stream, lease: Lease, entry: Entry, outcome: Out
         files.skipped(entry.turn, outcome.state, batch, outcome.error)
 
     # If it came back after it was missed, its event found it pending and changed nothing.
-    if outcome.state == FileState.SKIPPED_MISSING and (known := files.record.find(*entry.turn.id)):
-        seen_again(state, stream, known, Sighting(entry.key, entry.etag, entry.size, None))
+    if outcome.state == FileState.SKIPPED_MISSING:
+        known = files.record.find(*entry.turn.id)
+        if known and is_absent(known) and is_there(stream, entry.key, entry.etag, if_denied=False):
+            files.reopened(known)
