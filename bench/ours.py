@@ -71,7 +71,10 @@ def cost() -> Result:
     usages["maintenance"] = metered(lambda: stream.call("commit", {"action": "maintain"}))
     record = stream.state.stream()
     record.change(record.setting(options=record.options | {"trigger": "schedule"}, relist_time=None))
-    usages["tick"] = metered(lambda: stream.call("discover", {"action": "schedule"}))
+    usages["tick"] = metered(
+        lambda: stream.call("discover", {"action": "schedule"}),
+        lambda: stream.call("discover", {"action": "watch"}),
+    )
     record.change(record.setting(options=record.options | {"trigger": "manual"}))
     advance(stream.state, timedelta(days=DELETE_AFTER_DAYS + 1))
     usages["clean"] = metered(lambda: stream.run(clean=True))

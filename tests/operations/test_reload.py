@@ -95,3 +95,21 @@ def test_rescued_values_move_into_their_column(world, cli):
     rows = cli.json("query", "SELECT day, n, _rescued_data AS r FROM data ORDER BY 1")
     assert rows == [{"day": f"2026-03-0{day}", "n": 1, "r": None} for day in (1, 2)]
     assert world.status()["rescued_rows"] == 0
+
+
+def test_a_dropped_table_is_refilled_before_cleaning_goes_on(world, cli):
+    world.configure(MOVE).load({"day/a.csv": "id\n1\n"})
+    for key in world.keys("table/"):
+        world.s3.delete_object(Bucket=BUCKET, Key=f"table/{key}")
+    world.run()
+    cli.json("clean", "--pause")
+    assert cli.json("clean", "--resume")["paused"]
+    world.run(clean=True)
+    assert world.in_source() == ["day/a.csv"]
+    cli.json("reload", "day/", "--yes")
+    assert not cli.json("clean", "--resume")["paused"]
+    world.run(clean=True)
+    assert (world.column(), world.in_source()) == (["1"], [])
+
+    world.load({"day/a.csv": "id\n1\n"})
+    assert world.column() == ["1"]

@@ -116,6 +116,7 @@ def _set_paused(name: str, *, paused: bool, as_json: bool) -> None:
     # Only trouble that has been reported is accepted: one that no run has seen yet must still pause.
     if not paused and (trouble := stream.table_trouble):
         table.accept(stream)
+        paused = stream.paused  # A pause by hand outlasts this, which gives time to reload first.
         output.say(
             f"Accepted the table as it is. {trouble} Files loaded before that will be cleaned too: "
             f"`tidyload verify {name}` lists those that lack their rows, and `reload` mends them."

@@ -139,6 +139,9 @@ class _Attempt:
             raise _Stale
 
     def _record(self, done: dict[Origin, Reloaded], transaction: int) -> None:
+        if forgotten := self._state.stream().forgotten_batch:  # They are in this table now.
+            contents = {(each.file.key, each.file.sha256) for each in done.values()}
+            self._state.files.remember_contents(contents, forgotten + 1)
         counts = {origin: each.counts for origin, each in done.items() if each.counts}
         while True:
             self._report("Recording the new counts")

@@ -109,7 +109,10 @@ def _choose(state: State, stream: Stream, lease: Lease) -> list[File]:
 
 def _entries(state: State, stream: Stream, files: list[File]) -> list[Entry]:
     def in_table(file: File) -> bool:
-        return file.state in IN_TABLE and file.batch_id > stream.forgotten_batch
+        if file.state not in IN_TABLE or file.batch_id > stream.forgotten_batch:
+            return file.state in IN_TABLE
+        # It went into a table that is gone, but a reload may have put it in this one.
+        return bool(state.files.in_table([(file.key, file.sha256)], after=stream.forgotten_batch))
 
     def overwrites(file: File) -> bool:
         loaded = [each for each in state.files.versions(file.key) if in_table(each)]
