@@ -63,6 +63,9 @@ def dlt_with(reader: str) -> Callable[[Workload], Load]:
         from dlt.sources import filesystem
 
         sql_types = dict(column.split() for column in workload.ddl.split(", ")) if reader == "duckdb" else {}
+        # Its JSON reader cannot write structs, and is quickest when it keeps nested values as JSON text.
+        typed = py_arrow_to_table_schema_columns(workload.schema)
+        columns = {name: {"data_type": column["data_type"]} for name, column in typed.items()}
         readers = {
             "duckdb": lambda: filesystem.read_csv_duckdb(
                 chunk_size=500_000,
@@ -78,7 +81,7 @@ def dlt_with(reader: str) -> Callable[[Workload], Load]:
 
         def load(source: Path, out: Path) -> None:
             rows = filesystem.filesystem(bucket_url=source.as_uri()) | readers[reader]()
-            rows.apply_hints(columns=py_arrow_to_table_schema_columns(workload.schema))
+            rows.apply_hints(columns=columns)
             destination = dlt.destinations.filesystem((out / "data").as_uri())
             pipeline = dlt.pipeline(
                 "bench", str(out / "_state"), destination=destination, dataset_name="rows"
