@@ -1,6 +1,8 @@
 """Reads single commits of the Delta log, which needs no deltalake."""
 
 import json
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from tidyload import objects
@@ -29,9 +31,9 @@ def transactions(actions: Actions) -> dict[str, int]:
     return {action["txn"]["appId"]: action["txn"]["version"] for action in actions if action.get("txn")}
 
 
-def version_of(table: Location, app_id: str, transaction: int, latest: int) -> int | None:
-    """The table version that holds this transaction, if it is among the last few."""
-    for version in range(latest, max(latest - 20, -1), -1):
+def version_of(table: Location, app_id: str, transaction: int, versions: Iterable[int]) -> int | None:
+    """The table version that holds this transaction, if it is among the first few of `versions`."""
+    for version in islice(versions, 20):
         commit = read_commit(table, version)
         if commit and transactions(commit[0]).get(app_id) == transaction:
             return version

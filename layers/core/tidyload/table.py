@@ -158,10 +158,15 @@ def add_columns(table: DeltaTable, columns: list[Field]) -> None:
     table.alter.add_columns(list(_schema(columns).fields))
 
 
-def pin(stream: Stream, table: DeltaTable) -> None:
-    """Make this the stream's table, and start watching its log from here."""
-    if not stream.change(_look(stream, table), Stream.table_id.does_not_exist()):
-        stream.refresh(consistent_read=True)
+def pin(stream: Stream, table: DeltaTable) -> bool:
+    """Make this the stream's table, and watch its log from here. False if `stream` had gone stale."""
+    batch = (
+        Stream.open_batch == stream.open_batch if stream.open_batch else Stream.open_batch.does_not_exist()
+    )
+    if stream.change(_look(stream, table), Stream.table_id.does_not_exist() & batch):
+        return True
+    stream.refresh(consistent_read=True)
+    return False
 
 
 def commit(table: DeltaTable, stream: Stream, transaction: int, parts: list[Part]) -> None:

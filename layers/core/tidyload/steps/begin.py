@@ -34,7 +34,7 @@ def begin(state: State, execution: str, *, clean_now: bool = False) -> Begun:
     try:
         snapshot = table.open_checked(stream)
         may_clean = _look_back(state, stream, held)
-        load = next_batch(state, stream, held, Load(), snapshot)
+        load = next_batch(state, stream, held, Load(), lambda: snapshot)
     except Halted as halt:
         state.runs.note(held.run_id, error=str(halt))
         return Begun(held, Load("failed"), Cleaning())

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from deltalake import DeltaTable
@@ -104,13 +105,13 @@ def _results(
     stream: Stream, folder: BatchFolder, manifest: Manifest | None, reports: list[Report]
 ) -> list[SliceResult]:
     """Every slice's result. Writing a failure where there is none shuts out a late ingest."""
-    count = len(manifest.slices) if manifest else 0
-    results = aws.each(folder.result, range(count))
+    slices = len(manifest.slices) if manifest else 0
+    results = aws.each(folder.result, range(slices))
     if None in results or manifest is None:
         snapshot = table.open_checked(stream)
         if snapshot and snapshot.transaction_version(stream.app_id) == table.added(stream.batch):
             # A rival may have written the missing results and committed since they were read.
-            results = aws.each(folder.result, range(count))
+            results = aws.each(folder.result, range(slices))
             if None in results or manifest is None:
                 raise Halted(
                     f"Batch {stream.batch} is in the table, but its record in {folder.location.uri} was "
@@ -150,25 +151,25 @@ def _log_batch(stream: Stream, name: str, manifest: Manifest | None, results: li
     for result in results:
         columns = merge(columns, result.columns)
 
-    reason, conflict = "", None
+    conflict = None
     for _ in range(MAX_ATTEMPTS):
         snapshot = table.open_checked(stream)
         if stream.open_batch != name:
             raise BatchClosed
         logged = snapshot.transaction_version(stream.app_id) if snapshot else None
         if snapshot and logged in (table.added(number), table.aborted(number)):
-            version = delta_log.version_of(location, stream.app_id, logged or 0, snapshot.version())
-            return Logged(logged, version, reason)
+            earlier = range(snapshot.version(), -1, -1)
+            return Logged(logged, delta_log.version_of(location, stream.app_id, logged or 0, earlier))
         # The results are written once, so every committer finds alike that there is nothing to add.
         if not parts and not columns and (manifest or snapshot is None):
             return Logged(stream.last_transaction)
         try:
             if snapshot is None:
                 table.create(location, columns, manifest.partition_by if manifest else [])
-            elif stream.table_id is None:
-                table.pin(stream, snapshot)
-            else:
-                reason = _advance(stream, snapshot, number, columns, parts, manifest)
+            elif (stream.table_id or table.pin(stream, snapshot)) and (
+                done := _advance(stream, snapshot, number, columns, parts, manifest)
+            ):
+                return done
         except CommitFailedError as error:
             conflict = error
     raise TidyloadError(f"Batch {number} could not be committed: {conflict}")
@@ -181,8 +182,8 @@ def _advance(
     columns: list[Field],
     parts: list[Part],
     manifest: Manifest | None,
-) -> str:
-    """Make the next commit that the batch needs. Returns the reason if that is its abort."""
+) -> Logged | None:
+    """Make the next commit that the batch needs. None if that only added columns."""
     current = table.fields(snapshot)
     try:
         wanted = merge(current, columns + OWN_COLUMNS)
@@ -191,13 +192,16 @@ def _advance(
     else:
         if changed := [field for field in wanted if field not in current]:
             table.add_columns(snapshot, changed)
-            return ""
+            return None
         reason = _why_not(stream, snapshot, manifest, parts)
-    if reason:
-        table.commit(snapshot, stream, table.aborted(number), [])
-    else:
-        table.commit(snapshot, stream, table.added(number), parts)
-    return reason
+    transaction, later = (
+        table.aborted(number) if reason else table.added(number),
+        count(snapshot.version() + 1),
+    )
+    table.commit(snapshot, stream, transaction, [] if reason else parts)
+    return Logged(
+        transaction, delta_log.version_of(stream.settings.table, stream.app_id, transaction, later), reason
+    )
 
 
 def _why_not(stream: Stream, snapshot: DeltaTable, manifest: Manifest | None, parts: list[Part]) -> str:

@@ -4,6 +4,7 @@ import heapq
 import math
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -52,17 +53,17 @@ def plan(state: State, lease: Lease, last: Load, *, aborted: bool = False, faile
         return _end(stream, lease, last, "capped")
     if stream.open_batch is None and time.time() >= stream.deadline:
         return _end(stream, lease, last, "deadline")
-    return next_batch(state, stream, lease, last)
+    return next_batch(state, stream, lease, last, lambda: table.open_checked(stream))
 
 
 def next_batch(
-    state: State, stream: Stream, lease: Lease, last: Load, snapshot: DeltaTable | None = None
+    state: State, stream: Stream, lease: Lease, last: Load, open_table: Callable[[], DeltaTable | None]
 ) -> Load:
     """The open batch if there is one, or else a new one."""
     # The batch number was read before the files are, so none of them can be in a batch that has closed.
     if stream.open_batch is None and (files := _choose(state, stream, lease)):
         entries = _entries(state, stream, files)
-        snapshot = snapshot or table.open_checked(stream)
+        snapshot = open_table()
         columns, partition_by = table.data_columns(snapshot), table.partition_by(snapshot, stream.settings)
         manifest = Manifest(dict(stream.options), columns, cut(entries), partition_by, stream.forgotten_batch)
         # Each attempt has a folder of its own, so a late planner's manifest is never taken for this one.

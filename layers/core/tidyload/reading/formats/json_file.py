@@ -17,6 +17,8 @@ from tidyload.reading.formats.objects import Record
 from tidyload.reading.text_values import EXACT_WHOLE_DOUBLES, LONG_FRACTION
 
 _RECORDS = re.compile(r'\s*\{\s*"Records"\s*:\s*\[')
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789.", b"0" * 10)
+_ABOUT_ZERO = 1e-280
 _BEYOND_DOUBLE = rf"{LONG_FRACTION}|\.0{{300}}|\d[eE]-[3-9]\d\d[\s,}}\]]"
 
 
@@ -126,12 +128,20 @@ def _with_arrow(data: bytes, schema: pa.Schema | None) -> Batch | None:
                 leaf.validate(full=True)  # the parser does not count the digits that the scale adds
     except pa.ArrowInvalid:
         return None
-    largest = [pc.max(pc.abs(leaf)).as_py() for leaf in leaves if pa.types.is_floating(leaf.type)]
-    if largest and (
-        max(size or 0 for size in largest) >= EXACT_WHOLE_DOUBLES or arrays.contains(data, _BEYOND_DOUBLE)
-    ):
-        return None  # Arrow has rounded, or may have
+    if _may_have_rounded(data, [leaf for leaf in leaves if pa.types.is_floating(leaf.type)]):
+        return None
     return Batch(len(table), Form.TYPED, list(zip(schema.names, columns, strict=True)))
+
+
+def _may_have_rounded(data: bytes, doubles: list[pa.Array]) -> bool:
+    extremes = [pc.min_max(pc.abs(leaf)).as_py() for leaf in doubles]
+    sizes = [size for pair in extremes for size in pair.values() if size is not None]
+    if not sizes or max(sizes) >= EXACT_WHOLE_DOUBLES:
+        return bool(sizes)
+    # The pattern reads every byte. But a number with too many digits shows in every fourth byte too, and one
+    # that is too small has come out as about zero.
+    is_long = b"0000" in data[::4].translate(_DIGITS_AS_ZERO)
+    return (is_long or not min(sizes) > _ABOUT_ZERO) and arrays.contains(data, _BEYOND_DOUBLE)
 
 
 def _leaves(values: pa.Array) -> Iterator[pa.Array]:
