@@ -5,7 +5,6 @@ Usage: python -m bench.ours MEASUREMENT [ARGUMENT]... Prints one JSON value.
 
 import json
 import os
-import resource
 import statistics
 import sys
 from collections import Counter
@@ -112,8 +111,7 @@ def files(count: str) -> Result:
     return {
         "cpu_ms_per_file": 1000 * seconds / int(count),
         "requests_per_file": requests.total() / int(count),
-        "peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        / (1 << (20 if sys.platform == "darwin" else 10)),
+        "peak_mib": _peak_mib(),
         "small_run": _small_runs(stream, bodies),
     }
 
@@ -132,6 +130,12 @@ def commits(count: str) -> Result:
             stream.deliver(stream.upload(islice(bodies, 1)))
             stream.run()
     return {str(made): result for made, result in found.items()}
+
+
+def _peak_mib() -> float | None:
+    """Linux only. The peak that getrusage gives is inherited from the parent process."""
+    status = Path("/proc/self/status")
+    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024 if status.exists() else None
 
 
 def _small_runs(stream: BenchStream, bodies: Iterable[tuple[str, bytes]]) -> Result:
