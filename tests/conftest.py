@@ -45,3 +45,8 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public test data is not in ../shared/data")
     return folder
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time of day, and parallel workers must agree on each test's name."""
+    return argname if isinstance(val, bytes) else None
