@@ -67,11 +67,15 @@ def single(values: pa.ChunkedArray) -> pa.Array:
     return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
 
 
+def holding(data: bytes) -> pa.Array:
+    """An array of this one value, with no copy."""
+    ends = pa.array([0, len(data)], pa.int32()).buffers()[1]
+    return pa.Array.from_buffers(pa.binary(), 1, [None, ends, pa.py_buffer(data)])
+
+
 def contains(data: bytes, pattern: str) -> bool:
     """Whether RE2, which is several times faster than `re`, finds `pattern` in `data`."""
-    ends = pa.array([0, len(data)], pa.int32()).buffers()[1]
-    block = pa.Array.from_buffers(pa.binary(), 1, [None, ends, pa.py_buffer(data)])
-    return bool(pc.match_substring_regex(block, pattern).true_count)
+    return bool(pc.match_substring_regex(holding(data), pattern).true_count)
 
 
 def blank(texts: pa.Array) -> pa.Array:

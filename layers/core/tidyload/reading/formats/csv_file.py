@@ -58,10 +58,11 @@ def batches(file: source.SourceFile, options: ReadOptions, expected: Expected) -
 
 
 def _blocks(text: Text, layout: Layout, options: ReadOptions) -> Iterator[_Block]:
-    style = layout.dialect
+    style, hopeful = layout.dialect, True
     while text.window or not text.ended:
         end = text.whole_lines()
-        if found := _quickly(text.window, end, style, layout.width):
+        if found := _quickly(text.window, end, style, layout.width, hopeful):
+            hopeful = found[0].corrupt is None
             yield found[0]
             text.drop(found[1])
         elif end:
@@ -79,15 +80,19 @@ def _blocks(text: Text, layout: Layout, options: ReadOptions) -> Iterator[_Block
             text.grow()
 
 
-def _quickly(window: str, end: int, style: Dialect, width: int) -> tuple[_Block, int] | None:
-    """The records that Arrow can read from the front of the window, and their length."""
+def _quickly(window: str, end: int, style: Dialect, width: int, hopeful: bool) -> tuple[_Block, int] | None:
+    """The records that Arrow can read from the front of the window, and their length.
+
+    Where faults are expected, the pattern is the quicker check, as it stops at the first.
+    """
     if not end or not _suits_arrow(window, style):
         return None
     lines = window[:end]
     data = (lines.replace(style.sep + " ", style.sep) if style.spaced else lines).encode()
     quoted = bool(style.quote) and style.quote in lines
     # Arrow lets an open quote swallow the rows after it, and drops a quote that text follows.
-    if not quoted or _has_few_tidy_quotes(data, style) or arrays.contains(data, style.patterns.block):
+    tidy = not quoted or (hopeful and _has_few_tidy_quotes(data, style))
+    if tidy or arrays.contains(data, style.patterns.block):
         block = _with_arrow(data, style, width, quoted)
     elif not (block := _around_malformed_lines(data, style, width)):
         end = _outside_quotes(window, end, style.quote)
@@ -126,7 +131,7 @@ def _around_malformed_lines(data: bytes, style: Dialect, width: int) -> _Block |
     """Where each record is one line, a few malformed ones need not slow the others down."""
     if len(data) > 4 * limits.BLOCK_BYTES:  # the window has grown around one long record
         return None
-    lines = pc.split_pattern(pa.array([data], pa.binary()), b"\n").values
+    lines = pc.split_pattern(arrays.holding(data), b"\n").values
     good = pc.match_substring_regex(lines, style.patterns.line)
     bad = lines.filter(pc.invert(good))
     doubtful = pc.match_substring_regex(bad, r"\\|\r.")  # perhaps an escaped quote, or more than one line
@@ -258,7 +263,7 @@ def _from_records(window: str, records: list[Record]) -> Iterator[_Block]:
 
 def _batch(block: _Block, layout: Layout, options: ReadOptions) -> Batch:
     columns, corrupt = block
-    blank = _blank_rows(columns if corrupt is None else [*columns, corrupt])
+    blank = _blank_rows(columns if corrupt is None else [columns[0], corrupt, *columns[1:]])
     if blank is not None:
         kept = pc.invert(blank)
         columns = [column.filter(kept) for column in columns]
