@@ -1,5 +1,6 @@
 """The command's entry point. Commands import their work when they run, so that help is quick."""
 
+import io
 import signal
 import sys
 
@@ -23,5 +24,7 @@ def main() -> None:
     # Both unwind the stack as Ctrl-C does, so that a sandbox is shut down.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A locale's encoding may lack a value's characters.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with explained():
         app()

@@ -55,6 +55,13 @@ def test_try_loads_the_covid_reports(public_data, tmp_path):
     )
 
 
+def test_output_is_utf8_in_any_locale(tmp_path):
+    (tmp_path / "a.csv").write_bytes("größe,id\n東京,1\n".encode())
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    shown = tidyload("try", tmp_path / "a.csv", env=env).stdout
+    assert "größe" in shown and "東京" in shown
+
+
 def test_try_reports_each_outcome_as_text_and_changes_no_file(tmp_path):
     files = {
         "a/[red]x.csv": "id\n\x1b[2J\n",
