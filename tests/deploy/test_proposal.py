@@ -10,6 +10,7 @@ from tests.support.emulator import hook
 from tests.support.world import BUCKET, DELETE, MOVE
 from tidyload import activation, aws
 from tidyload.errors import SettingsError, TidyloadError
+from tidyload_cli import commands
 from tidyload_cli.commands import deploy
 from tidyload_cli.deploying.proposal import propose
 from tidyload_cli.main import app
@@ -54,7 +55,7 @@ def test_cleaning_comes_on_only_after_a_yes(deployed, monkeypatch):
     def outcome(*flags, terminal, answer=""):
         done = []
         monkeypatch.setattr(deploy, "_carry_out", lambda proposal, sandbox: done.append(proposal))
-        monkeypatch.setattr(deploy, "sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: terminal)))
+        monkeypatch.setattr(commands, "sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: terminal)))
         options = ["-o", "cleanSource=DELETE", "-o", f"{RETENTION}=15 days"]
         result = CliRunner().invoke(app, ["deploy", "orders", *options, *flags], input=answer)
         assert "cleanSource: (default) -> DELETE" in result.output
