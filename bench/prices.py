@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-from samtranslator.yaml_helper import yaml_parse
-
 from bench.meter import Usage
 from tidyload_cli import application
 
@@ -19,7 +17,7 @@ IDLE_POLLS = 5 * MONTH_SECONDS / 20
 
 
 def memory_mb(function: str) -> int:
-    template = yaml_parse(application.TEMPLATE.read_text())
+    template = application.template()
     properties = template["Resources"][f"{function.title()}Function"]["Properties"]
     size = properties.get("MemorySize", template["Globals"]["Function"]["MemorySize"])
     return int(template["Parameters"][size["Ref"]]["Default"] if isinstance(size, dict) else size)

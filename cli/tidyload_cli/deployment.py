@@ -44,8 +44,8 @@ def settle_settings(name: str, source: str | None, table: str | None, options: M
 
 def find_stack(name: str) -> "StackTypeDef | None":
     """The stream's stack, whatever it was named."""
-    registered = (each.stack_id for each in registry.streams() if each.name == name)
-    return _describe(next(registered, None) or resource_name(name))
+    registered = registry.find(name)
+    return _describe((registered and registered.stack_id) or resource_name(name))
 
 
 def own_stack(name: str) -> "StackTypeDef | None":

@@ -15,6 +15,7 @@ from tidyload.file_rows import file_rows, in_open_batch, iso
 from tidyload.filters import why_ignored
 from tidyload.operations import copies
 from tidyload.operations.choosing import same_bytes
+from tidyload.parameters import retention_text
 from tidyload.state import State
 from tidyload.state.batches import due_time, is_due
 from tidyload.state.files import IN_TABLE, PENDING, STUCK, FileState, is_absent
@@ -260,7 +261,7 @@ class Story:
             if settings.clean_source == "MOVE" and settings.archive
             else "deleted"
         )
-        retention = stream.options.get("cleanSource.retentionDuration", "30 days")
+        retention = retention_text(settings)
         batch = self._state.batches.find_all([file.seen_batch or 0]).get(file.seen_batch)
         chapter.due_time = due = due_time(batch, stream)
         by = "run" if settings.when_idle else "run that has files to load"

@@ -3,17 +3,17 @@
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tidyload import aws
 from tidyload.cleaning import intents
 from tidyload.errors import TidyloadError
+from tidyload.operations import Report
 from tidyload.registry import Registration, resource_name
 from tidyload.state import State, lease
 from tidyload.state.records import Run, Stream
 
-Report = Callable[[str], None]
 COUNTS = ("batches", "files_ingested", "files_skipped", "files_delayed", "rows", "files_cleaned")
 QUEUE_WAIT_SECONDS = 10
 STOP_WAIT_SECONDS = 120

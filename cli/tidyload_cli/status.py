@@ -9,17 +9,19 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from tidyload import aws, registry
+from tidyload import registry
 from tidyload.cleaning import peers
 from tidyload.cleaning.archive import MAX_KEY_BYTES
 from tidyload.cleaning.candidates import why_not_cleaning
 from tidyload.file_rows import iso
+from tidyload.parameters import retention_text
 from tidyload.state import State, lease
 from tidyload.state.batches import due_time
 from tidyload.state.files import HELD, LOADED, PENDING, QUARANTINED, SKIPPED, STUCK
 from tidyload.state.records import Key, Stream
 from tidyload_cli.output import command, console, count, plain
 from tidyload_cli.runs import COUNTS
+from tidyload_cli.streams import queue_depth
 
 MAX_COUNT = 10_000  # a count stops here, so a status is as quick on a large backlog
 EXAMPLES = 3
@@ -34,7 +36,7 @@ def status(state: State, stream: Stream) -> Status:
     oldest = next(files.confirmed(PENDING, queues[PENDING][:EXAMPLES]), None)
     last_due = state.batches.last_due(stream, stream.epoch + 1, time.time())
     cleans = settings.clean_source != "OFF"
-    deployed = next((each for each in registry.streams() if each.name == stream.name), None)
+    deployed = registry.find(stream.name)
     return {
         "stream": stream.name,
         "source": stream.source,
@@ -47,14 +49,14 @@ def status(state: State, stream: Stream) -> Status:
         "pending": len(queues[PENDING]),
         "oldest_pending": iso(oldest.discovery_time) if oldest else None,
         "pending_error": oldest.error if oldest else None,
-        "dead_letters": _depth(deployed.dead_letter_url) if deployed else None,
+        "dead_letters": queue_depth(deployed.dead_letter_url) if deployed else None,
         "last_run": _last_run(state, stream),
         "skipped": {name.value: len(queues[name]) for name in SKIPPED},
         "quarantined": len(quarantined),
         "quarantined_examples": _examples(state, stream, quarantined),
         "cleaning": {
             "mode": settings.clean_source,
-            "retention": stream.options.get("cleanSource.retentionDuration", "30 days"),
+            "retention": retention_text(settings),
             "destination": settings.archive.uri if settings.archive else None,
             "due": len(_some(files.queued(LOADED, last_due))) if cleans and last_due else 0,
             "next_due": iso(_next_due(state, stream, last_due)) if cleans else None,
@@ -169,11 +171,6 @@ def _examples(state: State, stream: Stream, ids: list[Key]) -> list[dict[str, st
 
 def _next_due(state: State, stream: Stream, last_due: int) -> float | None:
     return due_time(state.batches.find_all([last_due + 1]).get(last_due + 1), stream)
-
-
-def _depth(queue_url: str) -> int:
-    reply = aws.sqs().get_queue_attributes(QueueUrl=queue_url, AttributeNames=["ApproximateNumberOfMessages"])
-    return int(reply["Attributes"]["ApproximateNumberOfMessages"])
 
 
 def _blocked(stream: Stream) -> str | None:

@@ -38,6 +38,11 @@ def registration(name: str) -> Registration:
     raise SettingsError(f"No stream named {name} is deployed. {fix}")
 
 
+def queue_depth(url: str) -> int:
+    reply = aws.sqs().get_queue_attributes(QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"])
+    return int(reply["Attributes"]["ApproximateNumberOfMessages"])
+
+
 def _check_local_endpoint() -> None:
     """A stopped sandbox refuses at once, but the clients would go on retrying for half a minute."""
     endpoint = aws.ssm().meta.endpoint_url

@@ -134,11 +134,10 @@ def _load(
 
 
 def _copy_table(settings: Settings, data_files: list[str], out: Path) -> None:
-    from tidyload import aws
+    from tidyload import aws, objects
 
     bucket, prefix = settings.table.bucket, settings.table.prefix
-    pages = aws.s3().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{prefix}_delta_log/")
-    keys = [each["Key"] for page in pages for each in page["Contents"]]
+    keys = [each["Key"] for each in objects.listing(settings.table / "_delta_log")]
     for key in [uri.removeprefix(f"s3://{bucket}/") for uri in data_files] + keys:
         target = out / key.removeprefix(prefix)
         target.parent.mkdir(parents=True, exist_ok=True)

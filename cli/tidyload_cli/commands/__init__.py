@@ -1,6 +1,7 @@
 """The commands' arguments and help. What they share is here."""
 
 import sys
+from datetime import timedelta
 from typing import Annotated
 
 import typer
@@ -48,12 +49,11 @@ def option_values(pairs: list[str] | None) -> dict[str, str]:
     return values
 
 
-def interval(text: str) -> float:
-    """In seconds."""
+def interval(text: str) -> timedelta:
     from tidyload.intervals import parse_interval
 
     try:
-        return parse_interval(text).total_seconds()
+        return parse_interval(text)
     except ValueError as error:
         raise SettingsError(f"{text!r} is not an interval: {error}.") from None
 

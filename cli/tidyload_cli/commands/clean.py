@@ -35,7 +35,7 @@ def clean(
     if pause or resume:
         _set_paused(name, paused=pause, as_json=as_json)
     elif within is not None:
-        _list_coming(name, interval(within), as_json=as_json)
+        _list_coming(name, interval(within).total_seconds(), as_json=as_json)
     elif dry_run:
         _list_due(name, as_json=as_json)
     else:

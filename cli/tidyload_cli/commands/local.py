@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidyload.errors import SettingsError, TidyloadError
-from tidyload_cli.commands import AsJson, Options, StreamName, option_values
+from tidyload.errors import TidyloadError
+from tidyload_cli.commands import AsJson, Options, StreamName, interval, option_values
 from tidyload_cli.failures import FAILED
 
 if TYPE_CHECKING:
@@ -107,20 +107,16 @@ def start(
 @sandbox.command(epilog="Example: tidyload sandbox advance orders '31 days'")
 def advance(
     name: StreamName,
-    interval: Annotated[list[str], typer.Argument(metavar="INTERVAL", help="Such as '8 days'.")],
+    words: Annotated[list[str], typer.Argument(metavar="INTERVAL", help="Such as '8 days'.")],
     as_json: AsJson = False,
 ) -> None:
     """Make all that has happened to a stream look that much older."""
-    from tidyload.intervals import parse_interval
     from tidyload_cli import output, streams
     from tidyload_cli.sandbox.advance import advance
     from tidyload_cli.sandbox.server import require_sandbox
 
-    text = " ".join(interval)
-    try:
-        span = parse_interval(text)
-    except ValueError as error:
-        raise SettingsError(f"{text!r} is not an interval: {error}.") from None
+    text = " ".join(words)
+    span = interval(text)
     require_sandbox()
     state, _ = streams.find(name)
     with output.progress("Advancing"):

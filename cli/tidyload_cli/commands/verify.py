@@ -2,15 +2,12 @@
 
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from tidyload_cli.commands import AsJson, StreamName
 from tidyload_cli.failures import FAILED
-
-if TYPE_CHECKING:
-    pass
 
 commands = typer.Typer()
 
@@ -36,7 +33,7 @@ def verify(
 
     state, stream = streams.find(name)
     with output.progress("Waiting for events on their way") as report:
-        for deployed in (each for each in registry.streams() if each.name == name):
+        if deployed := registry.find(name):
             runs.await_events(deployed, stream)
         check = Verification(state, accept_removed=accept_removed, report=report)
         if as_json:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tidyload import aws
 from tidyload.cleaning.candidates import due
-from tidyload.parameters import DEFAULTS
+from tidyload.parameters import retention_text
 from tidyload.settings import Settings
 from tidyload.state import State
 from tidyload.state.files import LOADED, STUCK
@@ -54,7 +54,7 @@ def more_cleaning(
     else:
         return None
     fate = f"moved to {new.archive.uri}" if new.clean_source == "MOVE" and new.archive else "deleted"
-    retention = new.given.get("cleanSource.retentionDuration", DEFAULTS["RetentionDuration"])
+    retention = retention_text(new)
     files = _due_count(state, stream, new) - already if stream else 0
     return MoreCleaning(
         files,

@@ -54,6 +54,7 @@ OWN_COLUMNS: list[Field] = [
     new_field("_source_modified", "timestamp"),
     new_field("_ingested_at", "timestamp"),
 ]
+OWN_NAMES: tuple[str, ...] = tuple(field["name"] for field in OWN_COLUMNS)
 
 
 class ColumnConflict(Exception):

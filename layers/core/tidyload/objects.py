@@ -1,14 +1,16 @@
 """Questions about S3 objects, and small JSON documents written on a condition."""
 
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
 from tidyload import aws, encryption
+from tidyload.locations import Location
 
 if TYPE_CHECKING:
-    from mypy_boto3_s3.type_defs import HeadObjectOutputTypeDef
+    from mypy_boto3_s3.type_defs import HeadObjectOutputTypeDef, ObjectTypeDef
 
 # A HEAD reply has no body, so its error code is the bare status.
 ABSENT = ("404", "NoSuchKey", "NotFound")
@@ -46,6 +48,12 @@ def read(bucket: str, key: str) -> tuple[bytes, str] | None:
             return None
         raise
     return found["Body"].read(), bare(found["ETag"])
+
+
+def listing(folder: Location) -> Iterator["ObjectTypeDef"]:
+    pages = aws.s3().get_paginator("list_objects_v2").paginate(Bucket=folder.bucket, Prefix=folder.prefix)
+    for page in pages:
+        yield from page.get("Contents", [])
 
 
 def write_json(bucket: str, key: str, value: object, *, replacing: str | None = None) -> bool:

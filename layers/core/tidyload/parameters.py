@@ -30,6 +30,11 @@ DEFAULTS = {
 MAX_PARAMETER_BYTES = 4096
 
 
+def retention_text(settings: Settings) -> str:
+    """The retention as it was written, such as `30 days`."""
+    return settings.given.get(PLAIN["RetentionDuration"], DEFAULTS["RetentionDuration"])
+
+
 def to_parameters(settings: Settings) -> dict[str, str]:
     rest = dict(settings.given)
     values = {name: rest.pop(option, "") for name, option in PLAIN.items()}
@@ -37,7 +42,7 @@ def to_parameters(settings: Settings) -> dict[str, str]:
         "Source": settings.source.uri,
         "Table": settings.table.uri,
         "CleanSource": settings.clean_source,
-        "RetentionDuration": values["RetentionDuration"] or DEFAULTS["RetentionDuration"],
+        "RetentionDuration": retention_text(settings),
         "WaitForCompletion": str(settings.wait_for_completion).lower(),
         "WhenIdle": str(settings.when_idle).lower(),
         "Trigger": settings.trigger,

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tidyload import aws, encryption, partitions
-from tidyload.columns import OWN_COLUMNS
+from tidyload.columns import OWN_NAMES
 from tidyload.locations import Location
 from tidyload.manifests import Part
 from tidyload.part_stats import part_stats
@@ -20,7 +20,6 @@ PART_BYTES = 256 << 20
 DICTIONARY_BYTES = 64 << 10
 SMALL_CHUNK_BYTES = 256 << 10
 MAX_OPEN_PARTS = 200  # Lambda allows 1,024 open files
-_OWN_NAMES = [field["name"] for field in OWN_COLUMNS]
 
 
 class PartWriter:
@@ -122,4 +121,4 @@ class _OpenPart:
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
     rows = pa.concat_tables(tables, promote_options="permissive")
-    return rows.select([name for name in rows.column_names if name not in _OWN_NAMES] + _OWN_NAMES)
+    return rows.select([*(name for name in rows.column_names if name not in OWN_NAMES), *OWN_NAMES])

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tidyload import date_patterns, ddl, locales
 from tidyload.column_names import folded
-from tidyload.columns import OWN_COLUMNS, Field, struct_of
+from tidyload.columns import OWN_NAMES, Field, struct_of
 from tidyload.errors import SettingsError
 from tidyload.options import boolean, one_of, option, whole_number
 
@@ -75,9 +75,8 @@ def _name(text: str) -> str:
 
 
 def _ddl(text: str) -> str:
-    own = {field["name"] for field in OWN_COLUMNS}
     for field in ddl.parse(text):
-        if folded(field["name"]) in own:
+        if folded(field["name"]) in OWN_NAMES:
             raise ValueError(f"leave out {field['name']}, which tidyload adds itself")
     return text.strip()
 

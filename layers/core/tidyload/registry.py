@@ -37,6 +37,10 @@ def streams() -> list[Registration]:
     return [_parse(parameter["Value"]) for page in pages for parameter in page["Parameters"]]
 
 
+def find(name: str) -> Registration | None:
+    return next((each for each in streams() if each.name == name), None)
+
+
 def _parse(text: str) -> Registration:
     value = json.loads(text)
     return Registration(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
@@ -11,14 +12,12 @@ from deltalake.transaction import AddAction, RemoveAction
 from pynamodb.expressions.update import Action
 
 from tidyload import audit, aws, delta_log, encryption
-from tidyload.columns import OWN_COLUMNS, Field
+from tidyload.columns import OWN_COLUMNS, OWN_NAMES, Field, merge
 from tidyload.errors import Halted, SettingsError, TidyloadError
 from tidyload.locations import Location
 from tidyload.manifests import Part
 from tidyload.settings import Settings
 from tidyload.state.records import Stream
-
-_OWN_NAMES = {field["name"] for field in OWN_COLUMNS}
 
 
 def added(batch: int) -> int:
@@ -88,7 +87,17 @@ def fields(table: DeltaTable) -> list[Field]:
 
 
 def data_columns(table: DeltaTable | None) -> list[Field]:
-    return [field for field in fields(table) if field["name"] not in _OWN_NAMES] if table else []
+    return [field for field in fields(table) if field["name"] not in OWN_NAMES] if table else []
+
+
+def lacking(table: DeltaTable, columns: list[Field]) -> list[Field]:
+    """What `add_columns` must be given before these columns can be committed. Raises ColumnConflict."""
+    current = fields(table)
+    return [field for field in merge(current, columns + OWN_COLUMNS) if field not in current]
+
+
+def is_partitioned_by(table: DeltaTable, names: Sequence[str]) -> bool:
+    return [name.lower() for name in names] == [name.lower() for name in table.metadata().partition_columns]
 
 
 def partition_by(table: DeltaTable | None, settings: Settings) -> list[str]:
@@ -97,8 +106,8 @@ def partition_by(table: DeltaTable | None, settings: Settings) -> list[str]:
 
 
 def check_partitioning(table: DeltaTable | None, settings: Settings) -> None:
-    actual, wanted = partition_by(table, settings), settings.partition_by
-    if wanted and [name.lower() for name in wanted] != [name.lower() for name in actual]:
+    if table and settings.partition_by and not is_partitioned_by(table, settings.partition_by):
+        actual = table.metadata().partition_columns
         has = f"is partitioned by {','.join(actual)}" if actual else "is not partitioned"
         raise SettingsError(
             f"The table {has}, and that cannot change. Remove partitionBy, or use a new table."

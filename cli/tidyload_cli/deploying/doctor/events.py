@@ -7,6 +7,7 @@ from urllib.parse import unquote_plus
 from tidyload import aws, buckets
 from tidyload_cli.deploying.doctor.findings import Finding, Patient, ok, problem, warning
 from tidyload_cli.output import count
+from tidyload_cli.streams import queue_depth
 
 _SCHEDULES = ("DiscoverFunctionSchedule", "DiscoverFunctionBackfill", "DiscoverFunctionWatch")
 _MAINTENANCE = "CommitFunctionMaintenance"
@@ -71,10 +72,7 @@ def triggers(patient: Patient) -> Iterator[Finding]:
 
 
 def dead_letters(patient: Patient) -> Iterator[Finding]:
-    reply = aws.sqs().get_queue_attributes(
-        QueueUrl=patient.outputs["DeadLetterQueueUrl"], AttributeNames=["ApproximateNumberOfMessages"]
-    )
-    if dead := int(reply["Attributes"]["ApproximateNumberOfMessages"]):
+    if dead := queue_depth(patient.outputs["DeadLetterQueueUrl"]):
         fix = f"Run `tidyload replay {patient.stream.name} --dead-letters`."
         yield problem("dead letters", f"{count(dead, 'event')} could not be recorded.", fix)
     else:

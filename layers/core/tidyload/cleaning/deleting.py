@@ -17,8 +17,7 @@ def delete(bucket: str, files: list[File]) -> dict[Key, str]:
     # Errors name only the key, so two versions of one key cannot share a request.
     in_bulk = {file.key: file for file in files if not _NOT_IN_XML.search(file.key)}
     singly = [file for file in files if in_bulk.get(file.key) is not file]
-    codes = aws.each(lambda file: _delete_one(bucket, file), singly)
-    errors = {file.id: code for file, code in zip(singly, codes, strict=True) if code}
+    errors = _delete_singly(bucket, singly)
     for some in aws.batched(in_bulk.values(), MAX_KEYS):
         errors |= _delete_many(bucket, some)
     return errors
@@ -33,11 +32,15 @@ def _delete_many(bucket: str, files: list[File]) -> dict[Key, str]:
     except ClientError as error:
         if aws.code(error) not in (*objects.DENIED, "MalformedXML"):
             raise
-        codes = aws.each(lambda file: _delete_one(bucket, file), files)
-        return {file.id: code for file, code in zip(files, codes, strict=True) if code}
+        return _delete_singly(bucket, files)
     deleted = {each["Key"] for each in reply.get("Deleted", [])}
     refused = {each["Key"]: each["Code"] for each in reply.get("Errors", [])}
     return {file.id: refused.get(file.key, "no answer") for file in files if file.key not in deleted}
+
+
+def _delete_singly(bucket: str, files: list[File]) -> dict[Key, str]:
+    codes = aws.each(lambda file: _delete_one(bucket, file), files)
+    return {file.id: code for file, code in zip(files, codes, strict=True) if code}
 
 
 def _delete_one(bucket: str, file: File) -> str | None:

@@ -14,7 +14,7 @@ from deltalake import DeltaTable, Transaction
 from deltalake.exceptions import CommitFailedError
 
 from tidyload import aws, encryption, objects, table
-from tidyload.columns import OWN_COLUMNS, ColumnConflict, merge
+from tidyload.columns import ColumnConflict
 from tidyload.errors import TidyloadError
 from tidyload.manifests import Part, SliceResult
 from tidyload.operations import Report, origins, silent
@@ -120,11 +120,10 @@ class _Attempt:
 
     def _has_columns(self, snapshot: DeltaTable, read: SliceResult, partitions: list[str]) -> bool:
         """False if some had to be added, which is a commit of its own."""
-        current, actual = table.fields(snapshot), snapshot.metadata().partition_columns
-        if [name.lower() for name in partitions] != [name.lower() for name in actual]:
+        if not table.is_partitioned_by(snapshot, partitions):
             raise _Stale
         try:
-            changed = [field for field in merge(current, read.columns + OWN_COLUMNS) if field not in current]
+            changed = table.lacking(snapshot, read.columns)
         except ColumnConflict:
             raise _Stale from None
         if changed:

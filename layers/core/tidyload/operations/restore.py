@@ -80,7 +80,7 @@ def _restore(state: State, stream: Stream, file: File, *, held: bool) -> Restore
     try:
         return _put_back(state, stream, file, held=held)
     except ClientError as error:
-        cold = aws.code(error) == "InvalidObjectState"
+        cold = aws.code(error) == objects.IN_GLACIER
         why = "Its copy is in Glacier or another archive tier. Restore that in S3 first." if cold else error
         return Restored(file, Result.FAILED, str(why))
 

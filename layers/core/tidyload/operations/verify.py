@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from deltalake import DeltaTable
 
@@ -20,9 +19,6 @@ from tidyload.operations.origins import Counts
 from tidyload.state import State
 from tidyload.state.files import IN_TABLE, PENDING, FileState, file_id, is_absent, turn_of
 from tidyload.state.records import File, Key
-
-if TYPE_CHECKING:
-    from mypy_boto3_s3.type_defs import ObjectTypeDef
 
 
 class Kind(StrEnum):
@@ -98,13 +94,13 @@ class Verification:
 
     def _missing_data_files(self, snapshot: DeltaTable) -> list[str]:
         location, sizes = self._settings.table, origins.data_files(snapshot)
-        for each in _listing(location):
+        for each in objects.listing(location):
             if sizes.get(path := each["Key"].removeprefix(location.prefix)) == each["Size"]:
                 del sizes[path]
         return sorted(sizes)
 
     def _objects(self, folder: Location) -> Iterator[tuple[str, str, int, float]]:
-        for number, each in enumerate(_listing(folder)):
+        for number, each in enumerate(objects.listing(folder)):
             if not number % 1000:
                 self._report(f"Listing {folder.uri}: {number:,} objects")
             yield each["Key"], objects.bare(each["ETag"]), each["Size"], each["LastModified"].timestamp()
@@ -204,10 +200,3 @@ class Verification:
                 yield Difference(
                     Kind.UNRECORDED, source.uri_of(key), etag, f"It is in the source, but the state {says}."
                 )
-
-
-def _listing(folder: Location) -> Iterator["ObjectTypeDef"]:
-    for page in (
-        aws.s3().get_paginator("list_objects_v2").paginate(Bucket=folder.bucket, Prefix=folder.prefix)
-    ):
-        yield from page.get("Contents", [])

@@ -11,7 +11,6 @@ Mask: TypeAlias = pa.BooleanArray | None
 # Arrow converts a Python value anew at each call, which costs more than the call does on a small file.
 FALSE = pa.scalar(False)
 ZERO = pa.scalar(0, pa.int32())
-NO_TEXT = pa.scalar(None, pa.string())
 
 
 def all_null(values: pa.Array) -> bool:

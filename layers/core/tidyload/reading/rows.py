@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tidyload.column_names import folded
 from tidyload.columns import (
     INNER_TYPES,
-    OWN_COLUMNS,
+    OWN_NAMES,
     RESCUED,
     DeltaType,
     Field,
@@ -28,8 +28,6 @@ from tidyload.reading.inference import Guess
 from tidyload.reading.rescue import Misfit, rescued_data
 from tidyload.reading.source import SourceFile
 from tidyload.reading.text_values import Style
-
-_RESERVED = tuple(field["name"] for field in OWN_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Rows:
         misfits: list[Misfit] = []
         filled: dict[int, pa.Array] = {}
         for column, position in self._fitter.assign(
-            batch.columns, batch.form, self._fields, self._top, _RESERVED
+            batch.columns, batch.form, self._fields, self._top, OWN_NAMES
         ):
             if position is None:
                 rows = arrays.marked(column[1].is_valid())
@@ -109,7 +107,7 @@ class Rows:
     def _add_folders(self, rows: int, filled: dict[int, pa.Array], misfits: list[Misfit]) -> None:
         fitter = self._folder_fitter
         for column, position in fitter.assign(
-            self._folder_columns(rows), Form.TEXT, self._fields, self._top, _RESERVED
+            self._folder_columns(rows), Form.TEXT, self._fields, self._top, OWN_NAMES
         ):
             name, texts = column
             left = arrays.marked(texts.is_valid())

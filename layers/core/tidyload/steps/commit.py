@@ -9,7 +9,7 @@ from deltalake import DeltaTable
 from deltalake.exceptions import CommitFailedError
 
 from tidyload import aws, delta_log, objects, table
-from tidyload.columns import OWN_COLUMNS, ColumnConflict, Field, merge
+from tidyload.columns import ColumnConflict, Field, merge
 from tidyload.errors import Halted, TidyloadError
 from tidyload.manifests import BatchFolder, Failure, Manifest, Part, SliceResult, batch_number
 from tidyload.state import State
@@ -184,13 +184,12 @@ def _advance(
     manifest: Manifest | None,
 ) -> Logged | None:
     """Make the next commit that the batch needs. None if that only added columns."""
-    current = table.fields(snapshot)
     try:
-        wanted = merge(current, columns + OWN_COLUMNS)
+        changed = table.lacking(snapshot, columns)
     except ColumnConflict as error:
         reason = f"The table's column {error} changed while it was being read."
     else:
-        if changed := [field for field in wanted if field not in current]:
+        if changed:
             table.add_columns(snapshot, changed)
             return None
         reason = _why_not(stream, snapshot, manifest, parts)
@@ -207,8 +206,7 @@ def _advance(
 def _why_not(stream: Stream, snapshot: DeltaTable, manifest: Manifest | None, parts: list[Part]) -> str:
     if manifest is None:
         return "Its manifest was deleted."
-    planned, actual = manifest.partition_by, snapshot.metadata().partition_columns
-    if [name.lower() for name in planned] != [name.lower() for name in actual]:
+    if not table.is_partitioned_by(snapshot, manifest.partition_by):
         return "The table's partitioning changed while it was being read."
     location = stream.settings.table
     heads = aws.each(lambda part: objects.head(location.bucket, location.prefix + part.path), parts)

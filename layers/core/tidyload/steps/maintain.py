@@ -8,9 +8,8 @@ from urllib.parse import unquote
 
 from deltalake import DeltaTable
 
-from tidyload import audit, aws, compaction, table
+from tidyload import audit, aws, compaction, objects, table
 from tidyload.errors import Halted
-from tidyload.locations import Location
 from tidyload.manifests import batch_number
 from tidyload.state import State
 from tidyload.state.records import Stream
@@ -53,7 +52,8 @@ def maintain(state: State, seconds_left: Callable[[], float]) -> Maintained:
 
 def _old_manifests(stream: Stream, closed: int) -> Iterator[str]:
     folder, before = stream.work / "batches", time.time() - MANIFEST_SECONDS
-    for key, modified in _listing(folder):
+    for each in objects.listing(folder):
+        key, modified = each["Key"], each["LastModified"].timestamp()
         if modified < before and batch_number(key.removeprefix(folder.prefix)) <= closed:
             yield key
 
@@ -65,7 +65,8 @@ def _orphans(stream: Stream, snapshot: DeltaTable, closed: int) -> Iterator[str]
     unnamed |= {unquote(path) for path in unnamed}
     # What is older than the table belongs to one that was here before it.
     after, before = snapshot.metadata().created_time // 1000, time.time() - ORPHAN_SECONDS
-    for key, modified in _listing(location) if unnamed else []:
+    for each in objects.listing(location) if unnamed else []:
+        key, modified = each["Key"], each["LastModified"].timestamp()
         path = key.removeprefix(location.prefix)
         name = _DATA_FILE.fullmatch(path)
         if not (name and path in unnamed and after <= modified < before):
@@ -83,10 +84,3 @@ def _remove(bucket: str, keys: Iterable[str], seconds_left: Callable[[], float])
         if seconds_left() < 5 * RESERVE_SECONDS:
             break
     return removed
-
-
-def _listing(folder: Location) -> Iterator[tuple[str, float]]:
-    for page in (
-        aws.s3().get_paginator("list_objects_v2").paginate(Bucket=folder.bucket, Prefix=folder.prefix)
-    ):
-        yield from ((each["Key"], each["LastModified"].timestamp()) for each in page.get("Contents", []))
