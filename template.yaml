@@ -517,6 +517,7 @@ Resources:
       CodeUri: functions/setup
       Role: !GetAtt SetupRole.Arn
       Timeout: 280
+      EphemeralStorage: {Size: 10240}  # a Delta table's log is read from local copies
       Layers:
         - !If [IsIceberg, !Ref IcebergLayer, !Ref DeltaLayer]
 
@@ -950,6 +951,7 @@ Resources:
       Role: !GetAtt OrchestratorRole.Arn
       Timeout: 300
       MemorySize: 1024
+      EphemeralStorage: {Size: 10240}  # a Delta table's log is read from local copies
       RecursiveLoop: Allow  # a run's end starts the next, for as long as files keep coming
       Layers:
         - !If [IsIceberg, !Ref IcebergLayer, !Ref DeltaLayer]
@@ -1220,6 +1222,7 @@ Resources:
       Role: !GetAtt CleanRole.Arn
       Timeout: 900
       MemorySize: !Ref TableMemory
+      EphemeralStorage: {Size: 10240}  # a Delta table's log is read from local copies
       Layers:
         - !If [IsIceberg, !Ref IcebergLayer, !Ref DeltaLayer]
 

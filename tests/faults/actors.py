@@ -12,6 +12,7 @@ from tests.support import emulator
 from tidyload import aws
 from tidyload.operations.control import runs
 from tidyload.table import compaction, conflicts
+from tidyload.table.delta.replay import TableVersion
 from tidyload.table.delta.snapshot import DeltaSnapshot
 from tidyload.table.delta.table import DeltaLakeTable
 from tidyload.workflow import maintain
@@ -125,13 +126,20 @@ def directing():
             operation, {}, lambda: function(*given, **named)
         )
 
+    def read_log(*given, read=TableVersion.read):
+        """As one request: its listing fixes the version, and the other requests only fetch that."""
+        if (actor := current()) is None:
+            return read(*given)
+        with patch.object(actor, "in_call", False):
+            return read(*given)
+
     with ExitStack() as stack:
         stack.enter_context(emulator.hook(intercept))
+        stack.enter_context(patch.object(TableVersion, "read", as_request("ReadDeltaLog", read_log)))
         stack.enter_context(
             patch.object(aws, "parallel_map", lambda work, items, **_: [work(item) for item in items])
         )
         for owner, name, operation in [
-            (DeltaLakeTable, "snapshot", "ReadDeltaLog"),
             (DeltaSnapshot, "query", "ReadDeltaRows"),
             (DeltaSnapshot, "unneeded_files", "ReadDeltaOrphans"),
             (DeltaLakeTable, "create", "DeltaCreate"),

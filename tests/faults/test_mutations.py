@@ -4,7 +4,6 @@ from contextlib import closing, contextmanager
 from unittest.mock import patch
 
 import pytest
-from deltalake import DeltaTable
 
 from tests.faults.contents import Content
 from tests.faults.ending import recover_and_check
@@ -14,6 +13,7 @@ from tests.support import emulator
 from tidyload.state import state_of, streams
 from tidyload.state.items import StreamItem
 from tidyload.state.lease import Lease
+from tidyload.table.delta.snapshot import DeltaSnapshot
 
 
 def at(operation, part=""):
@@ -79,7 +79,7 @@ def without_the_etag_condition():
 @contextmanager
 def without_the_transaction_check():
     """Each attempt to commit finds the log as the state last left it."""
-    real, fresh = DeltaTable.transaction_version, {}
+    real, fresh = DeltaSnapshot.transaction_version, {}
 
     def note(operation, params, send):
         if operation in ("StartExecution", "DeltaCommit"):
@@ -91,7 +91,7 @@ def without_the_transaction_check():
             state_of("orders").stream().progress.last_transaction if fresh["attempt"] else real(self, app_id)
         )
 
-    with emulator.hook(note), patch.object(DeltaTable, "transaction_version", blind):
+    with emulator.hook(note), patch.object(DeltaSnapshot, "transaction_version", blind):
         yield
 
 

@@ -14,6 +14,7 @@ from bench import tls as bench_tls
 from tests.conftest import MOTO_PORT
 from tests.support.emulator import before
 from tests.support.s3_requests import over_http
+from tests.table.test_rewrite import ids
 from tidyload import aws
 from tidyload.aws import tls
 from tidyload.errors import CommitConflict
@@ -63,8 +64,11 @@ def test_an_alter_outlasts_the_credentials_that_it_began_with(world, keys):
 def test_new_credentials_move_a_snapshot_to_no_later_version_and_to_no_other_table(world, keys):
     world.load({"a.csv": "id\n1\n"})
     stale, replaced, once = world.snapshot(), world.snapshot(), Commit([Transaction("job", 1)])
+    assert ids(stale) == ids(replaced) == ["1"]
     world.snapshot().commit(once)
+    world.load({"b.csv": "id\n2\n"})
     keys.append("key0")
+    assert ids(stale) == ["1"]
     with pytest.raises(CommitConflict):
         stale.commit(once)
 
@@ -73,3 +77,5 @@ def test_new_credentials_move_a_snapshot_to_no_later_version_and_to_no_other_tab
         world.engine.write()
     with pytest.raises(CommitConflict, match="replaced"):
         replaced.commit(once)
+    with pytest.raises(CommitConflict, match="replaced"):
+        ids(replaced)

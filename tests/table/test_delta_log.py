@@ -1,4 +1,4 @@
-"""The commits that tidyload writes to a Delta log itself: those that replace data files."""
+"""The commits that tidyload writes to a Delta log."""
 
 import json
 from urllib.parse import quote, unquote
@@ -10,8 +10,9 @@ from tests.table.test_rewrite import append, create, ids, mark, plan_for, rows
 from tidyload import engine
 from tidyload.config.partitioning import Term
 from tidyload.errors import CommitConflict, TableError
+from tidyload.schema import ddl
 from tidyload.table import rewrite
-from tidyload.table.protocol import Commit
+from tidyload.table.protocol import Commit, Transaction
 from tidyload.table.writer import write_rows
 
 
@@ -148,3 +149,56 @@ def test_a_file_that_stayed_beside_its_replacement_is_found_and_mended(world, cl
     assert "a.csv" in cli("verify", expect=1).out
     cli("reload", "a.csv", "--yes")
     assert (world.column(), cli.json("verify")["ok"]) == (["1"], True)
+
+
+def appending(db, snapshot, value, job):
+    return Commit([Transaction(job, 1)], write_rows(db, f"SELECT {value} id", snapshot))
+
+
+def test_an_append_passes_over_other_writers_rows(world, db):
+    table = create(world, "id INT")
+    append(db, table, "SELECT 1 id")
+    snapshot = table.snapshot()
+    rewrite.rewrite(db, plan_for(table))
+    append(db, table, "SELECT 2 id")
+    snapshot.commit(appending(db, snapshot, 3, "job"))
+    assert (ids(table.snapshot()), world.delta().version()) == ([1, 2, 3], 4)
+
+
+@pytest.mark.parametrize("rival", ["transaction", "columns", "features", "another table"])
+def test_an_append_passes_over_nothing_else(world, db, rival):
+    table = create(world, "id INT")
+    snapshot = table.snapshot()
+    commit = appending(db, snapshot, 1, "job")
+    if rival == "transaction":
+        table.snapshot().commit(Commit(commit.transactions))
+    elif rival == "columns":
+        table.snapshot().add_columns(ddl.parse("note STRING"), None)
+    elif rival == "features":
+        write(world, 1, [{"protocol": {"minReaderVersion": 1, "minWriterVersion": 3}}])
+    else:
+        world.drop_table()
+        create(world, "id INT")
+    append(db, table, "SELECT 2 id, 'x' note")
+    with pytest.raises(CommitConflict):
+        snapshot.commit(commit)
+    assert ids(table.snapshot()) == [2]
+
+
+def test_a_rewrite_passes_over_no_append(world, db):
+    table = create(world, "id INT")
+    append(db, table, "SELECT 1 id")
+    snapshot = table.snapshot()
+    table.snapshot().commit(appending(db, snapshot, 3, "job"))
+    with pytest.raises(CommitConflict):
+        snapshot.commit(replacing_all(db, snapshot))
+
+
+@pytest.mark.parametrize(
+    "protocol", [{"minWriterVersion": 7, "writerFeatures": ["catalogManaged"]}, {"minWriterVersion": 8}]
+)
+def test_not_even_an_empty_commit_is_made_in_a_table_with_an_unknown_feature(world, protocol):
+    table = create(world, "id INT")
+    write(world, 1, [{"protocol": {"minReaderVersion": 1} | protocol}])
+    with pytest.raises(TableError, match="cannot honour"):
+        table.snapshot().commit(Commit([Transaction("job", 1)]))

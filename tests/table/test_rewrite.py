@@ -18,8 +18,9 @@ from tidyload.schema import ddl
 from tidyload.schema.columns import Field
 from tidyload.table import compaction, conflicts, rewrite, streams, table_of
 from tidyload.table.delta.snapshot import DeltaSnapshot
+from tidyload.table.file_set import DataFile
 from tidyload.table.iceberg import manifests
-from tidyload.table.protocol import COMMENT, FILE_NUMBER, ROW_POSITION, Commit, DataFile, Transaction
+from tidyload.table.protocol import COMMENT, FILE_NUMBER, ROW_POSITION, Commit, Transaction
 from tidyload.table.rewrite import Swap
 from tidyload.table.writer import write_rows
 
@@ -207,7 +208,7 @@ def test_after_a_conflict_only_the_new_files_are_read(world, db, monkeypatch):
             snapshot.commit(Commit([Transaction("rival", 1)], write_rows(db, rivals.pop(), snapshot)))
 
     plan = plan_for(table, map_batch=note, before_commit=load)
-    assert len(rewrite.rewrite(db, plan).written) == 3
+    assert (rewrite.rewrite(db, plan), len(table.snapshot().files())) == (True, 3)
     assert sorted(seen) == ids(table.snapshot()) == [0, 1, 2, 9]
 
 
@@ -273,7 +274,7 @@ def test_rows_are_deleted_by_position_with_one_delete_file_for_each_data_file(wo
     append(db, table, "SELECT range AS id, range // 2 AS p FROM range(28)")
     for doomed in [*range(0, 24, 2), 1]:
         snapshot = table.snapshot()
-        files = snapshot.files()
+        files = list(snapshot.files())
         (row,) = [row for row in rows(snapshot, ["id"], files, positions=True) if row["id"] == doomed]
         snapshot.commit(Commit(mark(snapshot), delete_rows={files[row[FILE_NUMBER]]: [row[ROW_POSITION]]}))
     left, theirs = [*range(3, 24, 2), *range(24, 28)], world.engine.table
@@ -330,7 +331,7 @@ def test_a_scan_of_many_files_is_several_queries_that_give_the_same_rows(world, 
     table = create(world, "id INT, part INT", [Term("part")])
     append(db, table, "SELECT range AS id, range % 5 AS part FROM range(10)")
     snapshot, queries, query = table.snapshot(), [], DeltaSnapshot.query
-    files = snapshot.files()
+    files = list(snapshot.files())
 
     def scans():
         found = [

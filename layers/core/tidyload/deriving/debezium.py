@@ -14,7 +14,8 @@ from tidyload.errors import SettingsError
 from tidyload.schema import paths
 from tidyload.schema.columns import OWN_COLUMNS, OWN_NAMES, ArrayType, Field, StructType
 from tidyload.table import streams
-from tidyload.table.protocol import DataFile, Snapshot
+from tidyload.table.file_set import DataFile
+from tidyload.table.protocol import Snapshot
 
 OP, POSITION = "_op", "_log_position"
 COLUMNS = [Field(OP, "string"), Field(POSITION, "string")]
@@ -95,7 +96,9 @@ class Events:
         changes came late, so that it fills a placeholder in another data file.
         """
         local = sql.text(str(db.scratch / "changes from events.parquet"))
-        with streams.view(db, "events", source.scan(self.reads, files)):
+        with streams.view(
+            db, "events", source.scan(self.reads, files, scratch=db.scratch if files else None)
+        ):
             db.run(f"COPY ({self.query}) TO {local} ({LOCAL_PARQUET})")
         db.run(f"CREATE OR REPLACE TEMPORARY VIEW {view} AS FROM {local}")
         tests = {each.name: test for each in self.columns if self.keys and (test := _is_placeholder(each))}

@@ -27,7 +27,8 @@ from tidyload.engine import Engine, sql, user_sql
 from tidyload.errors import CommitConflict, SettingsError, TidyloadError
 from tidyload.schema.columns import ColumnConflict, Field, merge
 from tidyload.table import rewrite, streams
-from tidyload.table.protocol import DataFile, Origin, Snapshot, from_files
+from tidyload.table.file_set import DataFile, FileSet
+from tidyload.table.protocol import Origin, Snapshot, from_files
 
 SAVE_SECONDS = 240  # at most this much work is lost when an update dies
 
@@ -196,19 +197,17 @@ def _begin(
         based_on=(target.id, stored.transaction),
         layout=target.layout.encode(),
         began=time.time(),
-        to_read=_to_read(source, files, selection),
+        to_read=list(_to_read(source, files, selection)),
     )
     return _Start(draft, source, transform, target, is_resumed=False)
 
 
-def _to_read(
-    source: Snapshot, appended: list[DataFile] | None, selection: Selection | None
-) -> list[DataFile]:
+def _to_read(source: Snapshot, appended: list[DataFile] | None, selection: Selection | None) -> FileSet:
     if selection is None or selection.since is not None:
-        return source.files() if appended is None else appended
+        return source.files() if appended is None else FileSet(appended)
     # A snapshot is built whole, so rows that are appended later are never its own.
     uris = [origin.uri for origin in selection.origins] if appended is None else []
-    return source.files(from_files(uris)) if uris else []
+    return source.files(from_files(uris)) if uris else FileSet()
 
 
 def _resume(db: Engine, stored: StoredTable, source: Snapshot) -> _Start | None:

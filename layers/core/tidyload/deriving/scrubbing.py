@@ -24,6 +24,7 @@ from tidyload.state.manifests import Part
 from tidyload.state.records import Stream
 from tidyload.table import rewrite, streams, table_of, writer
 from tidyload.table.conflicts import retry_conflicts
+from tidyload.table.file_set import FileSet
 from tidyload.table.origin_rows import OriginIndex
 from tidyload.table.protocol import Commit, from_files
 
@@ -58,7 +59,7 @@ def _scrub(stored: StoredTable, uris: Collection[str], dropped: Sequence[str]) -
         with confined_engine(table) as db:
             if not names:  # A row that a position delete hides is still in its data file.
                 touched = OriginIndex(db, uris).origins(snapshot) if uris else {}
-                files = [file for file in files if file in touched or file.position_deletes]
+                files = FileSet(file for file in files if file in touched or file.position_deletes)
             values = ", ".join(_value(each, names) for each in kept)
             query = f"SELECT {values} FROM old_rows WHERE {_is_left(db, table.stream, uris)}"
             for some in rewrite.steps(files):

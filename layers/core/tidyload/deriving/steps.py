@@ -18,7 +18,8 @@ from tidyload.deriving.transform import SOURCE, Transform
 from tidyload.engine import LOCAL_PARQUET, Engine, sql
 from tidyload.schema.columns import Field
 from tidyload.table import rewrite, streams, writer
-from tidyload.table.protocol import FILE_NUMBER, ROW_POSITION, Commit, DataFile, Origin, Snapshot
+from tidyload.table.file_set import DataFile, FileSet
+from tidyload.table.protocol import FILE_NUMBER, ROW_POSITION, Commit, Origin, Snapshot
 
 FILE_BYTES = 32 << 20  # Small files keep down what an update of a Delta table rewrites.
 MAX_DELETE_NOTES = 20
@@ -69,10 +70,10 @@ def scanned(
     files: list[DataFile] | None,
     positions: bool = False,
 ) -> Iterator[None]:
-    """Defines a view for one scan. A step's files may be downloaded first, if all columns are read."""
-    is_whole = files is not None and (columns is None or len(columns) == len(table.columns))
+    """Defines a view for one scan. A step's files may be downloaded, unless that is only to locate keys."""
+    may_download = files is not None and (columns is None or not positions)
     with TemporaryDirectory(dir=db.scratch) as folder:
-        rows = table.scan(columns, files, positions=positions, scratch=Path(folder) if is_whole else None)
+        rows = table.scan(columns, files, positions=positions, scratch=Path(folder) if may_download else None)
         with streams.view(db, view, rows):
             yield
 
@@ -118,7 +119,7 @@ class Steps:
     def read_source(self, source: Snapshot, recorded: Recorded) -> None:
         """Apply the next of the stream's data files, or only the state's versions if there are none."""
         transform, db, draft = self._transform, self._db, self._draft
-        files = next(iter(rewrite.steps(draft.to_read)), [])
+        files = next(rewrite.steps(draft.to_read), [])
         zeros = writer.negative_zeros(transform.columns)
         with source_rows(db, transform, source, files, draft.mark, is_complete=draft.is_rebuild):
             if transform.ranking or transform.latest_versions_only:
@@ -137,8 +138,7 @@ class Steps:
                 self._last_rows(transform.ranking) if transform.ranking else self._latest_files(recorded)
             )
             changes.unlink()
-        done = set(files)
-        draft.to_read = [file for file in draft.to_read if file not in done]
+        del draft.to_read[: len(files)]
 
     def files_to_rewrite(self) -> list[DataFile]:
         """In Iceberg, a committed file that keeps most of its rows gets position deletes instead."""
@@ -151,7 +151,7 @@ class Steps:
     def rewrite_files(self) -> None:
         """Rewrite the next data files without their superseded rows."""
         db, draft, new = self._db, self._draft, {part.path for part in self._draft.added}
-        files = next(iter(rewrite.steps(self.files_to_rewrite())), [])
+        files = next(rewrite.steps(FileSet(self.files_to_rewrite())), [])
         with self._held_rows(files, None):
             gone = f"SELECT file, {self._keys} FROM superseded_here"
             self._add(self._joined("held_rows", [sql.name(FILE_NUMBER), *self._identity], "ANTI", gone))
@@ -268,7 +268,7 @@ class Steps:
                 return []
             within = {first_key: [(low, high)]}
         removed, draft = {file.path for file in self._draft.removed}, self._draft
-        committed = [] if draft.is_rebuild else self._target.files(within)
+        committed = () if draft.is_rebuild else self._target.files(within)
         added = [DataFile.of(part, self._target.layout) for part in draft.added]
         return [file for file in committed if file.path not in removed] + added
 

@@ -26,8 +26,9 @@ from tidyload.state.ledger import Ledger
 from tidyload.state.manifests import Part
 from tidyload.state.records import Stream
 from tidyload.table import table_of
+from tidyload.table.file_set import DataFile
 from tidyload.table.origin_rows import is_from
-from tidyload.table.protocol import COMMENT, Commit, DataFile, Origin, Snapshot, Transaction
+from tidyload.table.protocol import COMMENT, Commit, Origin, Snapshot, Transaction
 
 TRANSACTION = "tidyload:derived"
 DRAFT_SECONDS = 2 * 86400  # Glue and S3 Tables delete a file that no commit has named after three days.

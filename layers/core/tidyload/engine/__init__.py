@@ -92,7 +92,7 @@ def connect(memory_mib: int = MEMORY_MIB) -> Iterator[Engine]:
 
 
 def clear_scratch() -> None:
-    """Lambda keeps /tmp when it kills an invocation, so the next one would find the disk full."""
+    """Lambda keeps /tmp when it kills an invocation, so the next process would find the disk full."""
     if os.environ.get("LAMBDA_TASK_ROOT") != "/var/task":  # Anywhere else, other processes share the folder.
         return
     for leftover in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):

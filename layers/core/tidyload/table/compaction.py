@@ -10,7 +10,8 @@ from tidyload import engine
 from tidyload.errors import TableError
 from tidyload.table.conflicts import TableBusy
 from tidyload.table.file_names import without_values
-from tidyload.table.protocol import DataFile, Table, Transaction
+from tidyload.table.file_set import DataFile
+from tidyload.table.protocol import Table, Transaction
 from tidyload.table.rewrite import Swap, rewrite, steps
 from tidyload.table.writer import FILE_BYTES
 
@@ -81,10 +82,14 @@ def _next_commit(small: list[DataFile], limit: int) -> list[DataFile]:
 
 
 def _join(table: Table, chosen: list[DataFile], file_bytes: int, end: float) -> int:
+    files = chosen
+
     def plan() -> Swap | None:
         # Files that have arrived since are left for the next commit, or a busy table would never get one.
-        snapshot = table.snapshot()
-        if not snapshot or snapshot.why_unwritable() or not (files := set(snapshot.files()) & set(chosen)):
+        nonlocal files
+        if (snapshot := table.snapshot()) is None or snapshot.why_unwritable():
+            return None
+        if not (files := [file for file in chosen if file in snapshot.files()]):
             return None
         transaction = Transaction(TRANSACTION_ID, snapshot.version + 1)
         return Swap(snapshot, files, [transaction], changes_rows=False, file_bytes=file_bytes)
@@ -96,7 +101,6 @@ def _join(table: Table, chosen: list[DataFile], file_bytes: int, end: float) -> 
     with engine.connect() as db:
         (deadline := Timer(end - time.monotonic(), db.connection.interrupt)).start()
         try:
-            done = rewrite(db, plan, before_step)
+            return len(files) if rewrite(db, plan, before_step) else 0
         finally:
             deadline.cancel()
-    return done.replaced if done else 0

@@ -7,7 +7,8 @@ from tidyload.engine import Engine, sql
 from tidyload.schema.columns import RESCUED, Field
 from tidyload.table import streams
 from tidyload.table.errors import table_errors
-from tidyload.table.protocol import FILE_NUMBER, DataFile, Origin, RowCount, Snapshot, from_files
+from tidyload.table.file_set import DataFile
+from tidyload.table.protocol import FILE_NUMBER, Origin, RowCount, Snapshot, from_files
 
 _ORIGIN_COLUMNS = ["_source_file", "_source_etag", "_source_modified"]
 _LAST_TEXT = "\U0010ffff" * 256  # sorts after the rest of any S3 key
@@ -21,11 +22,12 @@ def count_rows(
     prefix: str = "",
     ingested: Sequence[tuple[int, int]] | None = None,
     rescued: bool = False,
+    may_download: bool = False,
 ) -> Iterator[RowCount]:
     """Rows by origin, from the data files themselves, so a data file that is gone is an error.
 
     `ingested` has spans of `_ingested_at`, which spare reading the rest of the table. Rescued rows are
-    counted only on request, since that reads their text.
+    counted only on request, since that reads their text. `may_download` trades traffic for bounded memory.
     """
     names, columns = {field.name for field in snapshot.columns}, [*_ORIGIN_COLUMNS, "_ingested_at"]
     if not names.issuperset(columns):
@@ -43,13 +45,15 @@ def count_rows(
         f"WHERE {' AND '.join(conditions)} GROUP BY _source_file, _source_etag, _source_modified"
     )
     wanted = None if uris is None else set(uris)
-    rows = snapshot.scan(columns + [RESCUED] * rescued, within=within)
-    with table_errors(), engine.connect() as db, streams.view(db, "data", rows):
-        result = db.connection.execute(query)
-        while some := result.fetchmany(10_000):
-            for uri, etag, modified, *counts in some:
-                if wanted is None or uri in wanted:
-                    yield RowCount(Origin(uri, etag, modified), *counts)
+    with table_errors(), engine.connect() as db:
+        scratch = db.scratch if may_download else None
+        rows = snapshot.scan(columns + [RESCUED] * rescued, within=within, scratch=scratch)
+        with streams.view(db, "data", rows):
+            result = db.connection.execute(query)
+            while some := result.fetchmany(10_000):
+                for uri, etag, modified, *counts in some:
+                    if wanted is None or uri in wanted:
+                        yield RowCount(Origin(uri, etag, modified), *counts)
 
 
 def is_from(db: Engine, origins: Collection[Origin], table: str = "origins") -> str:

@@ -167,11 +167,6 @@ def total(counts: Iterable[RowCount]) -> int:
     return sum(count.rows for count in counts)
 
 
-def wanted_rows(stream: Stream, snapshot: Snapshot, *, rescued: bool = False) -> Iterator[RowCount]:
-    """The rows of the files below the source, whatever today's filters say."""
-    return count_rows(snapshot, prefix=stream.spec.source.uri, rescued=rescued)
-
-
 def first_unknown(state: State, stream: Stream, snapshot: Snapshot, since: float | None) -> Origin | None:
     """A file of this source that was loaded into the table since that time, and that the state lacks.
 

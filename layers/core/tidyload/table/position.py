@@ -155,7 +155,7 @@ def fence(stream: Stream, batch: int) -> int | None:
             return None
         if (logged := snapshot.transaction_version(stream.app_id) or 0) >= added(batch):
             return logged
-        snapshot.commit(Commit([Transaction(stream.app_id, aborted(batch))]))
+        snapshot.commit(Commit([Transaction(stream.app_id, aborted(batch))], may_checkpoint=False))
         return aborted(batch)
 
     return retry_conflicts(attempt)

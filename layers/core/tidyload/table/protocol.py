@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from msgspec import Struct
-
 from tidyload.aws.objects import Folder
 from tidyload.config.partitioning import Term
 from tidyload.engine import ArrowStream
@@ -14,6 +12,7 @@ from tidyload.errors import CommitConflict, TableError
 from tidyload.schema.columns import OWN_COLUMNS, OWN_NAMES, Field, field_paths
 from tidyload.state.manifests import Part
 from tidyload.state.records import TablePosition
+from tidyload.table.file_set import DataFile, FileSet
 from tidyload.table.layout import Layout
 
 # The columns that `scan(positions=True)` adds. No column of a table has a space in its name.
@@ -57,22 +56,6 @@ class Change:
     description: str
     is_other_table: bool  # as opposed to the same table with fewer rows
     is_rollback: bool = False
-
-
-class DataFile(Struct, frozen=True):
-    """A data file as one snapshot has it. It compares unequal once rows have been deleted from it."""
-
-    path: str  # below the table's folder, or a whole URI
-    size: int
-    rows: int | None = None  # with the deleted ones, if the table knows
-    partition: tuple[tuple[str, str | None], ...] = ()  # each partition column, and its value as text
-    position_deletes: tuple[str, ...] = ()  # the URIs of the delete files that apply to it
-    unreadable: str | None = None  # why `scan` refuses it, and the cure
-
-    @staticmethod
-    def of(part: Part, layout: Layout) -> "DataFile":
-        """For reading a file that is not committed yet."""
-        return DataFile(part.path, part.size, layout.rows_in(part), tuple(part.partition_values.items()))
 
 
 @dataclass(frozen=True)
@@ -137,8 +120,8 @@ class Snapshot(Protocol):
     def at(self, version: int) -> "Snapshot | None":
         """An earlier version, only for reading its rows. None if the table no longer has it."""
 
-    def files(self, within: Ranges | None = None) -> list[DataFile]:
-        """The data files, less those whose statistics show that they have no row within the ranges."""
+    def files(self, within: Ranges | None = None) -> FileSet:
+        """The data files, less those whose statistics rule out the ranges. Do not change the set."""
 
     def appended_since(self, version: int) -> list[DataFile] | None:
         """The files that appends have added since. They can be scanned, even if compaction replaced them.
@@ -149,7 +132,7 @@ class Snapshot(Protocol):
     def scan(
         self,
         columns: Sequence[str] | None = None,
-        files: Sequence[DataFile] | None = None,
+        files: Collection[DataFile] | None = None,
         *,
         within: Ranges | None = None,
         positions: bool = False,
@@ -158,7 +141,7 @@ class Snapshot(Protocol):
         """The rows of these files or of all, with deletes applied, in no fixed order. Read them once.
 
         Rows that are not `within` the ranges may be left out. `positions` needs `files`. With `scratch`,
-        small files may first be downloaded to that folder, many at once.
+        files may first be downloaded to that folder, and memory does not grow with the table.
         """
 
     def commit(self, commit: Commit) -> None:
@@ -229,7 +212,7 @@ def from_files(uris: Collection[str]) -> Ranges:
     return {"_source_file": [(min(uris), max(uris))]}
 
 
-def batch_rows(columns: list[Field], files: Sequence[DataFile]) -> int:
+def batch_rows(columns: list[Field], files: Iterable[DataFile]) -> int:
     """How many rows a scan reads at once, so that wide or large rows do not fill the memory."""
     stored = max((file.size // file.rows for file in files if file.rows and file.size > 1 << 20), default=0)
     rows = max(1, min(65_536, 2_000_000 // max(len(field_paths(columns)), 1), (8 << 20) // max(stored, 1)))
@@ -241,7 +224,7 @@ def check_readable(files: Iterable[DataFile]) -> None:
         raise TableError(why)
 
 
-def check_unchanged(relied_on: Iterable[DataFile], present: Iterable[DataFile]) -> None:
+def check_unchanged(relied_on: Iterable[DataFile], present: FileSet) -> None:
     """A commit that was made from the files of an earlier snapshot must not undo what happened since."""
-    if not set(present).issuperset(relied_on):
+    if not all(file in present for file in relied_on):
         raise CommitConflict("Another writer has changed the same data files.")

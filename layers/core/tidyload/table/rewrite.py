@@ -23,7 +23,8 @@ from tidyload.table import streams
 from tidyload.table.conflicts import retry_conflicts
 from tidyload.table.errors import table_errors
 from tidyload.table.file_names import without_values
-from tidyload.table.protocol import Commit, DataFile, Snapshot, Transaction
+from tidyload.table.file_set import DataFile, FileSet
+from tidyload.table.protocol import Commit, Snapshot, Transaction
 from tidyload.table.writer import FILE_BYTES, STEM, write_rows
 
 OLD_ROWS = "old_rows"
@@ -50,76 +51,83 @@ class Swap:
     before_commit: Callable[[], None] = lambda: None  # raises CommitConflict to plan again
 
 
-@dataclass(frozen=True)
-class Swapped:
-    replaced: int  # data files
-    written: list[str]  # the paths of those that it added
+class _Step(msgspec.Struct):
+    """One that is done. Each is kept in a local file, since together they would fill the memory."""
+
+    files: list[DataFile]
+    written: list[Part]
+
+    @staticmethod
+    def read(path: Path) -> "_Step":
+        return msgspec.json.decode(path.read_bytes(), type=_Step)
 
 
 @dataclass(frozen=True)
 class _Added:
     """A commit's new files. It holds one step's in memory at a time."""
 
-    results: list[Path]
+    steps: list[Path]
     others: Sequence[Part]
 
     def __iter__(self) -> Iterator[Part]:
-        return chain(chain.from_iterable(map(_parts, self.results)), self.others)
+        return chain((part for path in self.steps for part in _Step.read(path).written), self.others)
+
+    def __bool__(self) -> bool:
+        return any(True for _ in self)
 
 
 @dataclass
 class _Work:
     basis: object = None  # what the steps' results depend on, besides their files
-    # Each result is a local file of Parts, since their statistics would fill the memory.
-    steps: dict[frozenset[DataFile], Path] = field(default_factory=dict)
-    sent: Swapped | None = None  # the last commit that was tried
+    steps: list[Path] = field(default_factory=list)
+    sent: Iterable[Part] = ()  # what the last commit that was tried adds
 
 
 def rewrite(
     db: Engine, plan: Callable[[], Swap | None], progress: Callable[[int, int], None] = lambda done, of: None
-) -> Swapped | None:
-    """`plan` opens the table, and is called for each attempt. If it returns None, so does this."""
+) -> bool:
+    """`plan` opens the table, and is called for each attempt. Returns False if it finds nothing to commit."""
     work = _Work()
 
-    def attempt() -> Swapped | None:
+    def attempt() -> bool:
         if (swap := plan()) is None:
-            return None
-        if work.sent and _has_any(swap.snapshot, work.sent.written):
-            return work.sent  # That commit landed, and only its reply was lost.
-        target, wanted = swap.target or swap.snapshot, set(swap.files)
+            return False
+        if any(swap.snapshot.files().get(part.path) for part in work.sent):
+            return True  # That commit landed, and only its reply was lost.
+        target, left = swap.target or swap.snapshot, FileSet(swap.files)
         basis = (swap.snapshot.id, swap.snapshot.columns, target.columns, target.layout, swap.mapping_id)
-        kept = work.steps.items() if basis == work.basis else ()
-        work.basis, work.steps = basis, {files: result for files, result in kept if files <= wanted}
-        for some in steps(wanted.difference(*work.steps)):
-            progress(sum(map(len, work.steps)), len(wanted))
-            (result := db.new_path()).write_bytes(msgspec.json.encode(_copy(db, swap, some)))
-            work.steps[frozenset(some)] = result
+        earlier, work.basis, work.steps = work.steps if basis == work.basis else [], basis, []
+        for path in earlier:
+            files = _Step.read(path).files
+            if all(file in left for file in files):
+                left.discard(files)
+                work.steps.append(path)
+        done = len(swap.files) - len(left)
+        for some in steps(left):
+            progress(done, len(swap.files))
+            (path := db.new_path()).write_bytes(msgspec.json.encode(_Step(some, _copy(db, swap, some))))
+            work.steps.append(path)
+            done += len(some)
         swap.before_commit()
-        paths = [part.path for part in swap.add]
-        for files, result in work.steps.items():
-            if lost := first_missing(target, written := _parts(result)):
-                del work.steps[files]
+        for path in work.steps:
+            if lost := first_missing(target, _Step.read(path).written):
+                work.steps.remove(path)
                 raise CommitConflict(f"The new data file {without_values(lost.path)} was deleted.")
-            paths += (part.path for part in written)
-        work.sent = Swapped(len(wanted), paths)
+        work.sent = _Added(work.steps.copy(), swap.add)
+        # A later load makes a checkpoint, or maintenance.
         target.commit(
             Commit(
-                swap.transactions,
-                _Added(list(work.steps.values()), swap.add) if paths else (),
-                wanted,
-                changes_rows=swap.changes_rows,
-                may_checkpoint=False,  # A later load makes one, or maintenance.
+                swap.transactions, work.sent, swap.files, changes_rows=swap.changes_rows, may_checkpoint=False
             )
         )
-        return work.sent
+        return True
 
     return retry_conflicts(attempt)
 
 
 def steps(files: Iterable[DataFile]) -> Iterator[list[DataFile]]:
-    """A partition's files go together. So do small ones, since those are what a compaction replaces."""
-    ordered = sorted(files, key=lambda each: (str(each.partition), each.size.bit_length(), each.path))
-    return aws.packed(ordered, lambda each: each.size, STEP_BYTES, STEP_FILES)
+    """In the order given. That of a FileSet makes the fewest new files."""
+    return aws.packed(files, lambda each: each.size, STEP_BYTES, STEP_FILES)
 
 
 def first_missing(snapshot: Snapshot, parts: Sequence[Part]) -> Part | None:
@@ -129,14 +137,6 @@ def first_missing(snapshot: Snapshot, parts: Sequence[Part]) -> Part | None:
     return next(
         (p for p, head in zip(parts, heads, strict=True) if not head or head["ContentLength"] != p.size), None
     )
-
-
-def _parts(result: Path) -> list[Part]:
-    return msgspec.json.decode(result.read_bytes(), type=list[Part])
-
-
-def _has_any(snapshot: Snapshot, paths: list[str]) -> bool:
-    return bool(paths) and not set(paths).isdisjoint(file.path for file in snapshot.files())
 
 
 @table_errors()

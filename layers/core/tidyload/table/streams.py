@@ -5,11 +5,14 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from tidyload import aws
 from tidyload.engine import ArrowStream, Engine
 from tidyload.table.errors import table_errors
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_JOINED_BYTES = 1 << 20
 
 
 class BatchStream:
@@ -51,7 +54,9 @@ def batches(rows: ArrowStream) -> Iterator["pa.RecordBatch"]:
     with table_errors():
         reader = rows if isinstance(rows, BatchStream) else pa.RecordBatchReader.from_stream(rows)
         schema = plain_schema(reader.schema)
-        yield from (batch.cast(schema) for batch in reader)
+        # Each data file gives a batch of its own, and work on a small one takes as long as on a large one.
+        for some in aws.packed(reader, lambda batch: batch.get_total_buffer_size(), _JOINED_BYTES, 1000):
+            yield (pa.concat_batches(some) if len(some) > 1 else some[0]).cast(schema)
 
 
 def stream_of(tables: Iterable[Any]) -> BatchStream | None:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
-from tidyload import aws, engine
+from tidyload import aws
 from tidyload.config.derived import REJECTED
 from tidyload.deriving.definition import Definition, definitions
 from tidyload.errors import Upgrading
@@ -31,7 +31,6 @@ def request(state: State, *, maintain: bool = False) -> None:
 
 def step(state: State, event: Event, seconds_left: Callable[[], float]) -> Event:
     """A run's event names no table, and stands for all. Returns what became of each."""
-    engine.clear_scratch()
     in_run, began = "maintain" not in event, time.monotonic()
 
     def should_stop() -> bool:

@@ -11,7 +11,7 @@ from aws_lambda_powertools import Logger, Metrics
 from aws_lambda_powertools.metrics import MetricUnit
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from tidyload import aws
+from tidyload import aws, engine
 from tidyload.aws.registry import resource_name
 from tidyload.state import State, state_of
 
@@ -23,6 +23,7 @@ metrics = Metrics(namespace="tidyload", service="tidyload")
 
 # A full collection walks boto3's models and every module, and a batch's many records would set off several.
 gc.set_threshold(*gc.get_threshold()[:2], 100)
+engine.clear_scratch()
 
 ALARM_METRICS = ("Problems", "NewProblems")
 _counts: Counter[str] = Counter()

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 
-from tidyload import aws, engine
+from tidyload import aws
 from tidyload.loading.fallbacks import Fallbacks
 from tidyload.loading.ingest import ingest
 from tidyload.state import State
 from tidyload.workflow import probes
 from tidyload.workflow.handling import Event, count, logger, open_batch
-
-engine.clear_scratch()
 
 
 def act(state: State, event: Event, seconds_left: Callable[[], float]) -> Event:

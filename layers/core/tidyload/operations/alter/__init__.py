@@ -5,10 +5,12 @@ that was read before that aborts, and is read again. Rows keep their origin and 
 that cleaning needs still holds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,8 +29,10 @@ from tidyload.schema.columns import RESCUED, Field
 from tidyload.state import State, column_memory
 from tidyload.state.records import File
 from tidyload.table import catalog, position, streams, table_of
-from tidyload.table.origins import owners_now, wanted_rows
-from tidyload.table.protocol import FILE_NUMBER, DataFile, Snapshot, data_columns
+from tidyload.table.file_set import DataFile, FileSet
+from tidyload.table.origin_rows import count_rows
+from tidyload.table.origins import owners_now
+from tidyload.table.protocol import FILE_NUMBER, Snapshot, data_columns
 from tidyload.table.rewrite import Swap, rewrite, steps
 
 
@@ -75,17 +79,13 @@ class Alteration:
 
 def preview(state: State, request: Request, report: Report = silent) -> Alteration:
     """Reads only the columns concerned, and writes nothing."""
-    job = _Alter(state, request, report)
-    found = job.preview()
-    job.close_table()
-    return found
+    return _Alter(state, request, report).preview()
 
 
 def alter(state: State, request: Request, report: Report = silent) -> Alteration:
     """Can be cut short and run again. Returns what `preview` found just before."""
     job = _Alter(state, request, report)
     found, stream = job.preview(), state.stream()
-    job.close_table()
     # First, so that no load can bring a dropped column back after the commit.
     memory = column_memory.update(stream.spec, job.wanted.remembering)
     if not request.types and not request.drops:
@@ -102,7 +102,6 @@ def alter(state: State, request: Request, report: Report = silent) -> Alteration
             job.swap,
             progress=lambda done, of: report(f"Rewriting the table: {done:,} of {of:,} data files"),
         )
-    job.close_table()
     report("Updating the streams")
     for each in job.states:
         _recount_rescued_rows(each)
@@ -115,7 +114,7 @@ def alter(state: State, request: Request, report: Report = silent) -> Alteration
                 behind[each.name] = why
         except (TidyloadError, *aws.SERVICE_ERRORS) as error:
             errors[each.name] = str(error)
-    return replace(found, rewrites=swapped is not None, derived_behind=behind, derived_errors=errors)
+    return replace(found, rewrites=swapped, derived_behind=behind, derived_errors=errors)
 
 
 class _Alter:
@@ -125,13 +124,10 @@ class _Alter:
         self.states = selection.sharing(state)
         self._specs = {each.name: each.stream().spec for each in self.states}
         self._memory = column_memory.read(spec, state.name)
-        self._changes: dict[DataFile, bool] = {}  # whether a value in the file would move or go
-        self._snapshot: Snapshot | None = None
         self._planned_for: list[Field] | None = None  # the table's columns
-        self._open()
 
     def preview(self) -> Alteration:
-        snapshot, wanted = self._snapshot, self.wanted
+        snapshot, wanted = self._open(), self.wanted
         undrops = [
             Undrop(
                 name, [stream for stream, spec in self._specs.items() if folded(name) in spec.reading.dropped]
@@ -140,7 +136,7 @@ class _Alter:
         ]
         if snapshot is None or not (wanted.retypings or wanted.drops):
             return Alteration([], [], undrops)
-        self._survey(snapshot, snapshot.files())
+        self._survey(snapshot)
         counts = self._alterer.counts
         changes = [
             TypeChange(
@@ -162,8 +158,7 @@ class _Alter:
 
     def swap(self) -> Swap | None:
         """For one attempt to commit, on the table as it is now."""
-        self._open()
-        if (snapshot := self._snapshot) is None:
+        if (snapshot := self._open()) is None:
             return None
         files, target = self._to_rewrite(snapshot)
         if not files and not target:
@@ -178,15 +173,9 @@ class _Alter:
             mapping_id=self.wanted,
         )
 
-    def close_table(self) -> None:
-        """Call this before the table is opened again. Each snapshot holds the list of all data files."""
-        self._snapshot = None
-
-    def _open(self) -> None:
+    def _open(self) -> Snapshot | None:
         """Open the table, and plan anew if its columns have changed."""
-        self.close_table()
         self._stream, snapshot = position.open_writable(self._state, self._state.stream(), record=False)
-        self._snapshot = snapshot
         is_loaded = snapshot and any(column.name == RESCUED for column in snapshot.columns)
         if not is_loaded and (self._request.types or self._request.drops):
             raise NotInTable(
@@ -194,7 +183,7 @@ class _Alter:
                 "Set schemaHints or dropColumns with `tidyload deploy`."
             )
         if snapshot and self._planned_for == snapshot.columns:
-            return
+            return snapshot
         self._planned_for = snapshot.columns if snapshot else None
         partition_by = snapshot.partition_by if snapshot else []
         self.wanted: AlterPlan = plan(
@@ -202,34 +191,33 @@ class _Alter:
         )
         reading_of = lru_cache(4096)(self._reading_of)
         self._alterer = Alterer(self.wanted, snapshot.columns if snapshot else [], reading_of, self._scan)
-        self._changes.clear()
+        self._surveyed, self._changing = FileSet(), FileSet()  # In the latter, a value would move or go.
+        return snapshot
 
-    def _to_rewrite(self, snapshot: Snapshot) -> tuple[list[DataFile], Snapshot | None]:
+    def _to_rewrite(self, snapshot: Snapshot) -> tuple[FileSet, Snapshot | None]:
         """The data files that must change, and the table with its new columns if they differ."""
-        columns, files = self.wanted.columns(snapshot.columns), snapshot.files()
+        columns = self.wanted.columns(snapshot.columns)
         target = snapshot.altered(columns) if columns != snapshot.columns else None
         if target and not target.reads_old_files:
-            self._changes.clear()  # It only takes memory.
-            return files, target
-        self._survey(snapshot, [file for file in files if file not in self._changes])
-        return [file for file in files if self._changes[file]], target
+            return snapshot.files(), target
+        self._survey(snapshot)
+        return FileSet(file for file in snapshot.files() if file in self._changing), target
 
-    def _survey(self, snapshot: Snapshot, files: list[DataFile]) -> None:
-        done = 0
+    def _survey(self, snapshot: Snapshot) -> None:
+        """Read the data files that have not been read yet."""
+        files, done = FileSet(file for file in snapshot.files() if file not in self._surveyed), 0
         for step in steps(files):
             self._report(f"Reading the table: {done:,} of {len(files):,} data files")
-            changing = set()
-            for rows in streams.batches(snapshot.scan(self._alterer.needed, step, positions=True)):
+            for rows in _batches(snapshot, self._alterer.needed, step):
                 for number in pc.unique(rows[FILE_NUMBER]).to_pylist():
                     if self._alterer.survey(rows.filter(pc.equal(rows[FILE_NUMBER], number))):
-                        changing.add(number)
-            self._changes |= {file: number in changing for number, file in enumerate(step)}
+                        self._changing.update([step[number]])
+            self._surveyed.update(step)
             done += len(step)
 
     def _scan(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        if snapshot := self._snapshot:
-            for step in steps(snapshot.files()):
-                yield from streams.batches(snapshot.scan(columns, step))
+        if snapshot := table_of(self._stream.spec).snapshot():
+            yield from _batches(snapshot, columns, snapshot.files())
 
     def _reading_of(self, uri: str | None) -> ReadOptions:
         for spec in self._specs.values():
@@ -243,9 +231,7 @@ class _Alter:
         copies, names = counts[drop.name, Count.REMOVED], drop.remembered.names if drop.remembered else []
         # One that was dropped before is accepted, so that an alter that was cut short can be run again.
         known = self._stream.spec.reading.dropped | {folded(column.name) for column in self._memory.dropped}
-        in_table = any(
-            folded(f"{path}.").startswith(folded(f"{drop.name}.")) for path, _ in paths.leaves(columns)
-        )
+        in_table = any(paths.is_within(folded(path), folded(drop.name)) for path, _ in paths.leaves(columns))
         if not (copies or in_table or folded(drop.name) in known | {folded(each.name) for each in columns}):
             if folded(new := self._stream.spec.reading.column_name(drop.name)) in map(
                 folded, (c.name for c in columns)
@@ -257,6 +243,11 @@ class _Alter:
             each.name for each in self.wanted.columns(columns) if folded(each.name) in map(folded, names)
         ]
         return Drop(drop.name, copies, counts[drop.name, Count.UNCERTAIN_ROWS], kept_out, earlier)
+
+
+def _batches(snapshot: Snapshot, columns: list[str], files: Collection[DataFile]) -> Iterator[pa.RecordBatch]:
+    with TemporaryDirectory(prefix=engine.SCRATCH_PREFIX) as scratch:
+        yield from streams.batches(snapshot.scan(columns, files, positions=True, scratch=Path(scratch)))
 
 
 def _check_time_partitions(snapshot: Snapshot, changes: list[TypeChange], drops: list[Drop]) -> None:
@@ -286,7 +277,9 @@ def _recount_rescued_rows(state: State) -> None:
         is_set = state.files.set_counts(file, file.rows or 0, rescued_rows, file.ingested_at)
         return rescued_rows - (file.rescued_rows or 0) if is_set else 0
 
-    for counts in aws.batched(wanted_rows(stream, snapshot, rescued=True) if snapshot else [], 500):
+    prefix = stream.spec.source.uri
+    found = count_rows(snapshot, prefix=prefix, rescued=True, may_download=True) if snapshot else []
+    for counts in aws.batched(found, 500):
         owners = owners_now(state, {count.origin.uri.removeprefix(bucket) for count in counts})
         stale = [
             (file, count.rescued_rows)

@@ -23,8 +23,9 @@ from tidyload.state.manifests import open_entries
 from tidyload.state.records import File
 from tidyload.table import position, streams
 from tidyload.table.errors import table_errors
+from tidyload.table.file_set import DataFile
 from tidyload.table.origin_rows import count_rows
-from tidyload.table.protocol import FILE_NUMBER, DataFile, Origin, Snapshot, Transaction, from_files
+from tidyload.table.protocol import FILE_NUMBER, Origin, Snapshot, Transaction, from_files
 from tidyload.table.rewrite import OLD_ROWS, Swap, rewrite, steps
 
 NUMBERS_PER_OBJECT = 200_000

@@ -8,6 +8,7 @@ from deltalake import DeltaTable
 from deltalake.exceptions import CommitFailedError
 
 from tidyload.aws import direct
+from tidyload.aws.objects import Folder
 from tidyload.config.locations import Location
 from tidyload.errors import CommitConflict
 from tidyload.table.errors import table_errors
@@ -29,22 +30,23 @@ def storage_options(kms_key: str | None = None) -> dict[str, str]:
 
 
 class Handle:
-    """deltalake's handle of one version of a table.
+    """deltalake's handle of one version of a table. It takes 6 KB for each data file, so it opens on demand.
 
     It keeps the credentials that it was opened with, and those of a role or of SSO end within an hour. So it
-    is opened again, at the same version, whenever boto3 has renewed them.
+    is opened again whenever boto3 has renewed them.
     """
 
-    def __init__(self, location: Location, kms_key: str | None, version: int | None) -> None:
-        self._url, self._kms_key = url(location), kms_key
-        self._options = storage_options(kms_key)
-        self._table = DeltaTable(self._url, version, storage_options=self._options)
+    def __init__(self, folder: Folder, table_id: str, version: int) -> None:
+        self._folder, self._id, self._version = folder, table_id, version
+        self._table: DeltaTable | None = None
+        self._options: dict[str, str] = {}
 
+    @table_errors()
     def get(self) -> DeltaTable:
-        if (options := storage_options(self._kms_key)) != self._options:
-            with table_errors():
-                table = DeltaTable(self._url, self._table.version(), storage_options=options)
-            if table.metadata().id != self._table.metadata().id:
+        options = storage_options(self._folder.kms_key)
+        if self._table is None or options != self._options:
+            table = DeltaTable(url(self._folder.location), self._version, storage_options=options)
+            if str(table.metadata().id) != self._id:
                 raise CommitConflict("The table was replaced by another.")
             self._table, self._options = table, options
         return self._table

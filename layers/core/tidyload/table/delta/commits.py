@@ -1,109 +1,70 @@
-"""The two kinds of commit that change a Delta table's data files."""
+"""Writes the commits that change a Delta table's data files.
+
+deltalake would take 19 KB of memory for each of the table's files. It would also percent-encode each removed
+path in its own way, and then a file that another engine added could stay, beside its replacement.
+"""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import chain
 from urllib.parse import quote
 
-from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Transaction
-from deltalake.transaction import AddAction
-
 from tidyload.aws.objects import Folder
-from tidyload.errors import TableError
-from tidyload.state.manifests import Part
+from tidyload.config.locations import Location
+from tidyload.errors import CommitConflict, TableError
 from tidyload.table.delta import log
-from tidyload.table.protocol import Commit, DataFile
-
-# Old log entries are left to maintenance: finding them lists the whole log, and a pause must keep them.
-KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
+from tidyload.table.delta.replay import TableVersion
+from tidyload.table.protocol import Commit
 
 
-def append(delta: DeltaTable, commit: Commit) -> None:
-    """deltalake passes over a rival's commit that has neither this transaction nor a new schema."""
-    now, partition_by = int(time.time() * 1000), delta.metadata().partition_columns
-
-    def addition(part: Part) -> AddAction:
-        values = _values(part, partition_by)
-        return AddAction(part.path, part.size, values, now, commit.changes_rows, part.statistics)
-
-    delta.create_write_transaction(
-        list(map(addition, commit.add)),
-        "append",
-        delta.schema(),
-        partition_by=partition_by,
-        commit_properties=CommitProperties(
-            # Without this mark, Spark takes a load for a reader, and fails a MERGE that runs beside it.
-            custom_metadata={"isBlindAppend": True},
-            app_transactions=[Transaction(*each) for each in commit.transactions],
-        ),
-        post_commithook_properties=KEEP_THE_LOG,
-    )
-
-
-def replace(
-    folder: Folder,
-    delta: DeltaTable,
-    version: int,
-    commit: Commit,
-    logged_paths: Mapping[DataFile, str],
-    new_schema: str | None,
-) -> None:
-    """It relies on the rows of this version, so any rival's commit conflicts with it.
-
-    deltalake would take 19 KB of memory for each file. It would also percent-encode each removed path in its
-    own way, and then a file that another engine added could stay in the table, beside its replacement.
-    """
-    if commit.changes_rows and _is_on(delta, "delta.appendOnly"):
+def write(folder: Folder, base: TableVersion, commit: Commit, new_schema: str | None) -> int:
+    """Returns the version that it made."""
+    is_append = not (commit.remove or new_schema)
+    if not is_append and commit.changes_rows and _is_on(base, "delta.appendOnly"):
         raise TableError("The table is append-only. To change its rows, set delta.appendOnly to false.")
-    log.write(
-        folder,
-        version + 1,
-        chain(_header(folder, delta, version, commit, new_schema), _files(delta, commit, logged_paths)),
-    )
-    interval = int(delta.metadata().configuration.get("delta.checkpointInterval", 100))
-    if commit.may_checkpoint and (version + 2) % interval == 0:  # at the same versions as deltalake
-        delta.update_incremental()
-        delta.create_checkpoint()
-
-
-def _header(
-    folder: Folder, delta: DeltaTable, version: int, commit: Commit, new_schema: str | None
-) -> Iterator[log.Action]:
-    now, table = int(time.time() * 1000), delta.metadata()
+    last = _version_to_follow(folder.location, base, commit, is_append)
+    now = int(time.time() * 1000)
     info = {
         "timestamp": now,
         "operation": "WRITE",
         "operationParameters": {"mode": "Overwrite" if new_schema else "Append"},
-        "isBlindAppend": False,
+        "isBlindAppend": is_append,  # or Spark takes a load for a reader, and fails a MERGE beside it
         "engineInfo": "tidyload",
     }
-    if _is_on(delta, "delta.enableInCommitTimestamps"):
-        last = log.summary(folder.location, version)
-        info["inCommitTimestamp"] = max(now, last.info.get("inCommitTimestamp", 0) + 1 if last else 0)
-    yield {"commitInfo": info}
-    for transaction in commit.transactions:
-        yield {"txn": {"appId": transaction.id, "version": transaction.version}}
+    if _is_on(base, "delta.enableInCommitTimestamps"):
+        before = log.summary(folder.location, last)
+        info["inCommitTimestamp"] = max(now, before.info.get("inCommitTimestamp", 0) + 1 if before else 0)
+    header: list[log.Action] = [{"commitInfo": info}]
+    header += ({"txn": {"appId": each.id, "version": each.version}} for each in commit.transactions)
     if new_schema:
-        yield {
-            "metaData": {
-                "id": str(table.id),
-                "name": table.name,
-                "description": table.description,
-                "format": {"provider": "parquet", "options": {}},
-                "schemaString": new_schema,
-                "partitionColumns": table.partition_columns,
-                "createdTime": table.created_time,
-                "configuration": table.configuration,
-            }
-        }
+        header.append({"metaData": base.metadata | {"schemaString": new_schema}})
+    log.write(folder, last + 1, chain(header, _files(base, commit, now)))
+    return last + 1
 
 
-def _files(delta: DeltaTable, commit: Commit, logged_paths: Mapping[DataFile, str]) -> Iterator[log.Action]:
-    now, partition_by = int(time.time() * 1000), delta.metadata().partition_columns
+def _version_to_follow(table: Location, base: TableVersion, commit: Commit, is_append: bool) -> int:
+    """The log's last version. Raises CommitConflict unless the commit can pass over those since its base.
+
+    A commit that removes files relies on the rows of its base, so it passes over none. An append passes over
+    those that have none of its transactions, and leave the table's columns and features alone.
+    """
+    # The next version is also free if the table was dropped, or if that entry has expired meanwhile.
+    listed = log.entries(table, base.number)
+    if not listed or log.etag_in(listed, base.number) != base.etag:
+        raise CommitConflict("The table was dropped or replaced, or has changed since it was read.")
+    ours = {each.id for each in commit.transactions}
+    for version in range(base.number + 1, listed[-1].version + 1):
+        rival = log.summary(table, version) if is_append else None
+        if rival is None or rival.metadata or rival.protocol or not ours.isdisjoint(rival.transactions):
+            raise CommitConflict(f"Another writer has committed version {version}.")
+    return listed[-1].version
+
+
+def _files(base: TableVersion, commit: Commit, now: int) -> Iterator[log.Action]:
     for file in commit.remove:
         yield {
             "remove": {
-                "path": logged_paths[file],
+                "path": file.logged_path,
                 "dataChange": commit.changes_rows,
                 "deletionTimestamp": now,
                 "extendedFileMetadata": True,
@@ -111,24 +72,21 @@ def _files(delta: DeltaTable, commit: Commit, logged_paths: Mapping[DataFile, st
                 "size": file.size,
             }
         }
+    spelt = {name.lower(): name for name in base.metadata["partitionColumns"]}
     for part in commit.add:
         yield {
             "add": {
                 "path": quote(part.path, safe="/="),
                 "dataChange": commit.changes_rows,
                 "modificationTime": now,
-                "partitionValues": _values(part, partition_by),
+                "partitionValues": {
+                    spelt[name.lower()]: each for name, each in part.partition_values.items()
+                },
                 "size": part.size,
                 "stats": part.statistics,
             }
         }
 
 
-def _values(part: Part, partition_by: list[str]) -> dict[str, str | None]:
-    """Its partition's values, under the table's spelling of each column."""
-    spelt = {name.lower(): name for name in partition_by}
-    return {spelt[name.lower()]: value for name, value in part.partition_values.items()}
-
-
-def _is_on(delta: DeltaTable, setting: str) -> bool:
-    return delta.metadata().configuration.get(setting, "").lower() == "true"
+def _is_on(base: TableVersion, setting: str) -> bool:
+    return str(base.metadata["configuration"].get(setting)).lower() == "true"

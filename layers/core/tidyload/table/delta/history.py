@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
-from deltalake import DeltaTable
-
 from tidyload.config.locations import Location
 from tidyload.schema import spark_json
 from tidyload.schema.columns import PATH_SEPARATOR, field_paths
 from tidyload.state.records import TablePosition
-from tidyload.table.delta import access, log
+from tidyload.table.delta import log
+from tidyload.table.delta.replay import TableVersion
 from tidyload.table.errors import table_errors
 from tidyload.table.protocol import Change
 
@@ -65,13 +64,14 @@ def _dropped_column(table: Location, version: int, commit: log.Summary) -> str |
     """A commit holds only the new schema, so the table is opened as it was before."""
     if commit.metadata is None:
         return None
-    if log.commit_etag(table, version - 1) is None:
-        return "may have dropped a column"
     with table_errors():
-        options = access.storage_options()
-        before = DeltaTable(access.url(table), version - 1, options).schema().to_json()
+        before = TableVersion.read(table, version - 1) if log.commit_etag(table, version - 1) else None
+    if before is None:
+        return "may have dropped a column"
     kept = {path.lower() for path in _field_paths(commit.metadata["schemaString"])}
-    lost = next((path for path in _field_paths(before) if path.lower() not in kept), None)
+    lost = next(
+        (path for path in _field_paths(before.metadata["schemaString"]) if path.lower() not in kept), None
+    )
     return lost and f"dropped the column {lost.replace(PATH_SEPARATOR, '.')!r}"
 
 

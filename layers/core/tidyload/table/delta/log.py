@@ -1,20 +1,38 @@
-"""Reads and writes single commits of the Delta log, a line at a time, since one can name every data file."""
+"""Lists a Delta log, and reads and writes its commits a line at a time: one can name every data file."""
 
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from botocore.exceptions import ClientError
 
 from tidyload import aws
 from tidyload.aws import objects
 from tidyload.config.locations import Location
-from tidyload.errors import CommitConflict
+from tidyload.errors import CommitConflict, TableError
 
 Action = dict[str, Any]
-_LOG_FILE = re.compile(r"_delta_log/([0-9]{20})\.[^/]*$")
+_ENTRY = re.compile(r"[0-9]{20}\.[^/]*")
+
+
+class Entry(NamedTuple):
+    """A file of the log that belongs to one version: its commit, a checkpoint or a checksum."""
+
+    name: str
+    etag: str
+
+    @property
+    def version(self) -> int:
+        return int(self.name[:20])
+
+    @property
+    def is_commit(self) -> bool:
+        return self.name[20:] == ".json"
 
 
 @dataclass
@@ -25,8 +43,20 @@ class Summary:
     transactions: dict[str, int] = field(default_factory=dict)
     info: Action = field(default_factory=dict)
     metadata: Action | None = None
+    protocol: Action | None = None
     removes_files: bool = False
     removes_rows: bool = False
+
+
+def entries(table: Location, first: int, last: int | None = None) -> list[Entry]:
+    folder = table / "_delta_log"
+    listed = objects.listing(folder, after=f"{first:020}")
+    found = (Entry(each["Key"].removeprefix(folder.prefix), objects.bare(each["ETag"])) for each in listed)
+    return [each for each in found if _ENTRY.fullmatch(each.name) and (last is None or each.version <= last)]
+
+
+def etag_in(listed: list[Entry], version: int) -> str | None:
+    return next((each.etag for each in listed if each.is_commit and each.version == version), None)
 
 
 def commit_etag(table: Location, version: int) -> str | None:
@@ -57,6 +87,7 @@ def summary(table: Location, version: int) -> Summary | None:
             found.transactions[transaction["appId"]] = transaction["version"]
         found.info = action.get("commitInfo") or found.info
         found.metadata = action.get("metaData") or found.metadata
+        found.protocol = action.get("protocol") or found.protocol
         found.removes_files |= bool(action.get("remove"))
         found.removes_rows |= changes_rows(action.get("remove"))
     return found
@@ -67,21 +98,24 @@ def changes_rows(add_or_remove: Action | None) -> bool:
 
 
 def write(folder: objects.Folder, version: int, actions: Iterable[Action]) -> None:
-    """Raises CommitConflict unless the log ends just before this version."""
     with TemporaryFile() as file:
         file.writelines(msgspec.json.encode(action) + b"\n" for action in actions)
         file.seek(0)
-        # The version is also free if the table was dropped, or if that entry has expired meanwhile.
-        if _last_version(folder.location, version - 1) != version - 1:
-            raise CommitConflict("The table has changed since it was read.")
         if not folder.put_once(_path(version), file):
             raise CommitConflict(f"Another writer has committed version {version}.")
 
 
-def _last_version(table: Location, since: int) -> int | None:
-    later = objects.listing(table / "_delta_log", after=f"{since:020}")
-    names = (_LOG_FILE.search(each["Key"]) for each in later)
-    return max((int(name[1]) for name in names if name), default=None)
+def download(bucket: str, key: str, target: Path) -> Path:
+    """A file of the log, or one that the log names."""
+    try:
+        body = aws.s3().get_object(Bucket=bucket, Key=key)["Body"]
+    except ClientError as error:
+        if aws.code(error) in (*objects.ABSENT, *objects.DENIED, objects.IN_GLACIER):
+            raise TableError(f"The table's file s3://{bucket}/{key} cannot be read: {error}") from None
+        raise
+    with target.open("wb") as file:
+        shutil.copyfileobj(body, file)
+    return target
 
 
 def _path(version: int) -> str:

@@ -1,8 +1,9 @@
-"""One version of a Delta table. It commits on the handle that it read, so that rivals conflict with it."""
+"""One version of a Delta table. deltalake reads its rows, changes its metadata and maintains its log."""
 
 import json
+import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -12,8 +13,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from arro3.core import RecordBatchReader
-from deltalake import DeltaTable, QueryBuilder, Schema
+from deltalake import DeltaTable, PostCommitHookProperties, QueryBuilder, Schema
 
+from tidyload import aws
 from tidyload.aws.objects import Folder
 from tidyload.config.intervals import parse_interval
 from tidyload.engine import ArrowStream, sql
@@ -24,15 +26,15 @@ from tidyload.state.records import TablePosition
 from tidyload.table.delta import access, commits, log
 from tidyload.table.delta import files as data_files
 from tidyload.table.delta.access import commit_errors
-from tidyload.table.delta.commits import KEEP_THE_LOG
 from tidyload.table.delta.layout import DeltaLayout
+from tidyload.table.delta.replay import TableVersion
 from tidyload.table.errors import table_errors
+from tidyload.table.file_set import DataFile, FileSet
 from tidyload.table.layout import Layout
 from tidyload.table.protocol import (
     COMMENT,
     FILE_NUMBER,
     Commit,
-    DataFile,
     Ranges,
     Transaction,
     batch_rows,
@@ -41,6 +43,12 @@ from tidyload.table.protocol import (
 )
 
 FILES_IN_A_QUERY = 1000  # deltalake keeps 15 KB for each file until its query ends.
+SMALL_BYTES = 8 << 20  # Below this, the time of a request counts for more than that of its bytes.
+COPIED_BYTES = 128 << 20  # downloaded for one query
+# deltalake reaches a bucket only through the handle of a whole table. Past this, a scan downloads every file.
+MOST_FILES_IN_A_HANDLE = 25_000
+# Old log entries are left to maintenance: finding them lists the whole log, and a pause must keep them.
+KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 _IDLE = "tidyload:idle"  # the transaction of the empty commit that ends an idle table's log
 _WRITER_DEMANDS = ("delta.constraints.", "delta.invariants", "delta.generation", "delta.identity.")
 # The table features that every commit here honours, or that the checks of `why_unwritable` cover.
@@ -69,53 +77,44 @@ class DeltaSnapshot:
     reads_old_files = True
     cure = None
 
-    def __init__(self, folder: Folder, version: int | None = None) -> None:
-        self.folder, self.location = folder, folder.location
-        self._handle = access.Handle(self.location, folder.kms_key, version)
-        self._metadata = self.delta.metadata()
-        self._transactions: dict[tuple[str, int], int | None] = {}
-        self.id, self.version = str(self._metadata.id), self.delta.version()
-        self.partition_by = list(self._metadata.partition_columns)
+    def __init__(self, folder: Folder, replayed: TableVersion) -> None:
+        self.folder, self.location, self._replayed = folder, folder.location, replayed
+        metadata = replayed.metadata
+        self.id: str = metadata["id"]
+        self.version = replayed.number
+        self._handle = access.Handle(folder, self.id, self.version)
+        self._fields: list[dict[str, Any]] = json.loads(metadata["schemaString"])["fields"]
+        self.partition_by: list[str] = metadata["partitionColumns"]
         self.layout = DeltaLayout.of(self.partition_by)
-        self.created_time = float((self._metadata.created_time or 0) // 1000)
-        comment = {COMMENT: self._metadata.description} if self._metadata.description else {}
-        self.properties = self._metadata.configuration | comment
+        self.created_time = float((metadata.get("createdTime") or 0) // 1000)
+        comment = {COMMENT: metadata["description"]} if metadata.get("description") else {}
+        self.properties: dict[str, str] = metadata["configuration"] | comment
 
     @property
     def delta(self) -> DeltaTable:
         return self._handle.get()
 
     @cached_property
-    def _fields(self) -> list[dict[str, Any]]:
-        return list(json.loads(self.delta.schema().to_json())["fields"])
-
-    @cached_property
     def columns(self) -> list[Field]:
         return spark_json.decode(self._fields)
 
     def position(self) -> TablePosition:
-        return TablePosition(self.id, self.version, log.commit_etag(self.location, self.version))
+        return TablePosition(self.id, self.version, self._replayed.etag)
 
     def why_unwritable(self) -> str | None:
-        """deltalake takes added files unchecked, so a table that asks more of its writers is refused."""
-        configuration = self._metadata.configuration
-        keys = [*configuration, *(key for field in self._fields for key in field["metadata"])]
-        features = sorted(set(self.delta.protocol().writer_features or []) - _WRITABLE_FEATURES)
+        """A commit does not check the added rows, so a table that asks more of its writers is refused."""
+        keys = [*self.properties, *(key for field in self._fields for key in field["metadata"])]
         demands = {
             "uses column mapping": self._maps_columns,
-            f"uses the table feature {', '.join(features)}": bool(features),
+            f"uses the table feature {self._unknown_features}": bool(self._unknown_features),
             "has variant columns": any('"variant"' in json.dumps(field["type"]) for field in self._fields),
             "has NOT NULL columns": not all(field["nullable"] for field in self._fields),
             "has constraints or generated columns": any(key.startswith(_WRITER_DEMANDS) for key in keys),
         }
         return next((demand for demand, made in demands.items() if made), None)
 
-    @table_errors()
     def transaction_version(self, transaction_id: str) -> int | None:
-        """deltalake reads the checkpoint and each later commit again for every answer."""
-        if (key := (transaction_id, self.delta.version())) not in self._transactions:
-            self._transactions[key] = self.delta.transaction_version(transaction_id)
-        return self._transactions[key]
+        return self._replayed.transactions.get(transaction_id)
 
     def version_of(self, transaction: Transaction) -> int | None:
         is_earlier = self.transaction_version(transaction.id) == transaction.version
@@ -131,29 +130,28 @@ class DeltaSnapshot:
             return self
         if version > self.version or log.commit_etag(self.location, version) is None:
             return None
-        return DeltaSnapshot(self.folder, version)
+        earlier = TableVersion.read(self.location, version)
+        return DeltaSnapshot(self.folder, earlier) if earlier else None
 
     @table_errors()
-    def files(self, within: Ranges | None = None) -> list[DataFile]:
+    def files(self, within: Ranges | None = None) -> FileSet:
         if not (condition := self._condition(within, _iso_time)):
-            return list(self._files)
-        names = set(map(data_files.base_name, self.delta.file_uris(file_pruning_predicate=condition)))
-        return [file for file in self._files if data_files.base_name(file.path) in names]
+            return self._replayed.files
+        return self._with_uris(self.delta.file_uris(file_pruning_predicate=condition))
 
-    @cached_property
-    def _files(self) -> dict[DataFile, str]:
-        return data_files.listed(self.delta)
+    def _with_uris(self, uris: list[str]) -> FileSet:
+        names = set(map(data_files.base_name, uris))
+        return FileSet(file for file in self.files() if data_files.base_name(file.path) in names)
 
+    @table_errors()
     def appended_since(self, version: int) -> list[DataFile] | None:
-        if version > self.version:
-            return None
-        return data_files.appended(self.location, range(version + 1, self.version + 1))
+        return None if version > self.version else self._replayed.appended_since(version)
 
     @table_errors()
     def scan(
         self,
         columns: Sequence[str] | None = None,
-        files: Sequence[DataFile] | None = None,
+        files: Collection[DataFile] | None = None,
         *,
         within: Ranges | None = None,
         positions: bool = False,
@@ -167,41 +165,64 @@ class DeltaSnapshot:
             settings["target_partitions"] = 1
         selected = sql.names(names + [FILE_NUMBER] * positions)
         condition = self._condition(within, _arrow_time) or "true"
-        if files is None and (files := self._too_many_for_one_query(within)) is None:
-            whole: ArrowStream = self.query(f"SELECT {selected} FROM data WHERE {condition}", settings)
+        if files is None and (files := self._files_to_scan(within, scratch)) is None:
+            query = f"SELECT {selected} FROM data WHERE {condition}"
+            whole: ArrowStream = self.query(query, {"data": self.delta}, settings)
             return whole
         check_readable(files)
         if self._maps_columns:
             raise TableError("The table uses column mapping, so tidyload cannot read single data files.")
 
-        def read(start: int) -> Any:
-            some = dict(enumerate(files[start : start + FILES_IN_A_QUERY], start))
-            chosen = data_files.as_table(self.location, self.columns, self.partition_by, some, scratch)
-            return self.query(f"SELECT {selected} FROM chosen WHERE {condition}", settings, chosen)
+        def read(some: list[tuple[int, DataFile]]) -> Any:
+            copies = self._download(dict(some), scratch / "copies") if scratch else {}
+            chosen = data_files.as_table(self.location, self.columns, self.partition_by, dict(some), copies)
+            # The handle lets `chosen` reach the bucket, and refuses a feature that deltalake cannot read.
+            handle = {"data": self.delta} if len(copies) < len(some) or self._unknown_features else {}
+            query = f"SELECT {selected} FROM chosen WHERE {condition}"
+            return self.query(query, handle | {"chosen": chosen}, settings)
 
-        first, rest = read(0), map(read, range(FILES_IN_A_QUERY, len(files), FILES_IN_A_QUERY))
-        if len(files) > FILES_IN_A_QUERY:
-            first = RecordBatchReader.from_batches(first.schema, chain(first, chain.from_iterable(rest)))
+        groups = aws.packed(
+            enumerate(files), lambda each: each[1].size if scratch else 0, COPIED_BYTES, FILES_IN_A_QUERY
+        )
+        first = read(taken := next(groups, []))
+        if len(taken) < len(files):
+            rest = chain.from_iterable(map(read, groups))
+            first = RecordBatchReader.from_batches(first.schema, chain(first, rest))
         rows: ArrowStream = first
         return rows
 
-    def _too_many_for_one_query(self, within: Ranges | None) -> list[DataFile] | None:
-        """None also if only a query of the whole table reads them correctly."""
-        matching = self.delta.file_uris(file_pruning_predicate=self._condition(within, _iso_time) or None)
-        if len(matching) <= FILES_IN_A_QUERY or self.why_unwritable():
+    def _files_to_scan(self, within: Ranges | None, scratch: Path | None) -> FileSet | None:
+        """None if one query of the whole table will do, or if nothing else reads them correctly."""
+        if self.why_unwritable():
             return None
-        files = self.files(within)
+        if scratch:
+            files = self.files()
+        else:
+            uris = self.delta.file_uris(file_pruning_predicate=self._condition(within, _iso_time) or None)
+            if len(uris) <= FILES_IN_A_QUERY:
+                return None
+            files = self._with_uris(uris)
         return None if any(file.unreadable for file in files) else files
 
+    def _download(self, files: Mapping[int, DataFile], folder: Path) -> dict[int, Path]:
+        """Copies of those that are better not read in place. They replace the folder's earlier copies."""
+
+        def download(number: int) -> Path:
+            return log.download(*self.location.object(files[number].path), folder / f"{number}.parquet")
+
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        small = [number for number, file in files.items() if file.size < SMALL_BYTES]
+        takes_all = len(small) < len(files) and len(self.files()) > MOST_FILES_IN_A_HANDLE
+        return aws.parallel_dict(download, files if takes_all else small)
+
     @table_errors()
-    def query(
-        self, statement: str, settings: Mapping[str, int] | None = None, chosen: DeltaTable | None = None
-    ) -> Any:
-        """Read rows through deltalake's own engine, in which the table is named `data`."""
-        engine = QueryBuilder().register("data", self.delta)  # which also lets `chosen` reach the bucket
-        if chosen is not None:
-            engine.register("chosen", chosen)
-        for name, value in (settings or {}).items():
+    def query(self, statement: str, tables: Mapping[str, DeltaTable], settings: Mapping[str, int]) -> Any:
+        """Read rows through deltalake's own engine."""
+        engine = QueryBuilder()
+        for name, table in tables.items():
+            engine.register(name, table)
+        for name, value in settings.items():
             engine.execute(f"SET datafusion.execution.{name} = {value}")
         return engine.execute(statement)
 
@@ -216,18 +237,20 @@ class DeltaSnapshot:
         ]
         return altered
 
-    @commit_errors()
+    @table_errors()
     def commit(self, commit: Commit) -> None:
-        assert not commit.delete_rows and (self.reads_old_files or len(commit.remove) == len(self._files))
-        if self.reads_old_files and not commit.remove:
-            commits.append(self.delta, commit)
-            return
-        check_unchanged(commit.remove, self._files)
-        check_readable(commit.remove)
-        if demand := self.why_unwritable():
+        assert not commit.delete_rows and (self.reads_old_files or len(commit.remove) == len(self.files()))
+        if commit.remove:
+            check_unchanged(commit.remove, self.files())
+            check_readable(commit.remove)
+        # A commit of only transactions breaks no constraint.
+        if (commit.add or commit.remove or self._unknown_features) and (demand := self.why_unwritable()):
             raise TableError(f"The table {demand}, which tidyload cannot honour.")
         new_schema = None if self.reads_old_files else json.dumps({"type": "struct", "fields": self._fields})
-        commits.replace(self.folder, self.delta, self.version, commit, self._files, new_schema)
+        made = commits.write(self.folder, self._replayed, commit, new_schema)
+        interval = int(self.properties.get("delta.checkpointInterval", 100))
+        if commit.may_checkpoint and (made + 1) % interval == 0:  # at the same versions as deltalake
+            access.Handle(self.folder, self.id, made).get().create_checkpoint()
 
     @commit_errors()
     def add_columns(self, columns: list[Field], layout: Layout | None) -> None:
@@ -256,7 +279,7 @@ class DeltaSnapshot:
     def trim_history(self) -> None:
         # The last commit and checkpoint never expire, and they name removed files with their partitions.
         if self.partition_by and self._has_fallen_idle():
-            self.commit(Commit([Transaction(_IDLE, self.version + 1)]))
+            self.commit(Commit([Transaction(_IDLE, self.version + 1)], may_checkpoint=False))
             self.delta.update_incremental()
         # Only entries before a checkpoint can go. Those of an idle table may hold a dropped column's bounds.
         last = self.folder.read("_delta_log/_last_checkpoint")
@@ -276,7 +299,14 @@ class DeltaSnapshot:
 
     @property
     def _maps_columns(self) -> bool:
-        return self._metadata.configuration.get("delta.columnMapping.mode", "none") != "none"
+        return self.properties.get("delta.columnMapping.mode", "none") != "none"
+
+    @property
+    def _unknown_features(self) -> str:
+        protocol = self._replayed.protocol
+        if protocol["minWriterVersion"] > 7:
+            return f"of writer version {protocol['minWriterVersion']}"
+        return ", ".join(sorted(set(protocol.get("writerFeatures") or []) - _WRITABLE_FEATURES))
 
     def _condition(self, within: Ranges | None, spell_time: Callable[[int], str]) -> str:
         times = {field.name for field in self.columns if field.type == "timestamp"}

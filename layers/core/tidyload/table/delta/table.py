@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deltalake import DeltaTable
-from deltalake.exceptions import TableNotFoundError
 
 from tidyload import aws
 from tidyload.aws import objects
@@ -16,6 +15,7 @@ from tidyload.state.records import TablePosition
 from tidyload.table.delta import access, history
 from tidyload.table.delta.access import commit_errors
 from tidyload.table.delta.layout import DeltaLayout
+from tidyload.table.delta.replay import TableVersion
 from tidyload.table.delta.snapshot import DeltaSnapshot, delta_schema
 from tidyload.table.errors import table_errors
 from tidyload.table.layout import Layout
@@ -29,10 +29,8 @@ class DeltaLakeTable:
 
     @table_errors()
     def snapshot(self) -> DeltaSnapshot | None:
-        try:
-            return DeltaSnapshot(objects.Folder(self.location, self.kms_key))
-        except TableNotFoundError:
-            return None
+        latest = TableVersion.read(self.location)
+        return DeltaSnapshot(objects.Folder(self.location, self.kms_key), latest) if latest else None
 
     def first_layout(self, terms: Sequence[Term]) -> DeltaLayout:
         return DeltaLayout.of([term.column for term in terms])

@@ -5,7 +5,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
-from functools import partial, reduce
+from functools import reduce
 from itertools import chain, count, groupby
 from typing import Any
 
@@ -38,15 +38,16 @@ from pyiceberg.manifest import (
 )
 from pyiceberg.table import ManifestGroupPlanner
 from pyiceberg.table.delete_file_index import PATH_FIELD_ID, DeleteFileIndex
-from pyiceberg.table.snapshots import Operation, SnapshotSummaryCollector, Summary, update_snapshot_summaries
+from pyiceberg.table.snapshots import Operation, Summary, UpdateMetrics, update_snapshot_summaries
 from pyiceberg.typedef import Record
 from pyiceberg.types import BooleanType, DecimalType, IcebergType, StringType
 
 from tidyload import aws
 from tidyload.state.manifests import Part
+from tidyload.table.file_set import DataFile, FileSet
 from tidyload.table.iceberg.metadata import Metadata
 from tidyload.table.iceberg.schemas import Json
-from tidyload.table.protocol import DataFile, Ranges
+from tidyload.table.protocol import Ranges
 
 # Ten manifests of about one size are merged, until they have this many files. So a commit lists few manifests
 # however many came before it, and a file's entry is written again at most three times.
@@ -65,7 +66,7 @@ def live_entries(metadata: Metadata, files: FileIO, within: Ranges | None = None
     return _data_entries(metadata, files, _manifests(metadata.current, files), within)
 
 
-def live_files(metadata: Metadata, files: FileIO, within: Ranges | None = None) -> list[DataFile]:
+def live_files(metadata: Metadata, files: FileIO, within: Ranges | None = None) -> FileSet:
     """The same, each with the delete files that apply to it."""
     manifests = _manifests(metadata.current, files)
     by_position, last_equality_delete = DeleteFileIndex(), 0
@@ -82,7 +83,7 @@ def live_files(metadata: Metadata, files: FileIO, within: Ranges | None = None) 
         file = _listed(metadata, data, deletes)
         return replace(file, unreadable=_EQUALITY_DELETES) if number < last_equality_delete else file
 
-    return list(map(live, _data_entries(metadata, files, manifests, within)))
+    return FileSet(map(live, _data_entries(metadata, files, manifests, within)))
 
 
 def appended_since(metadata: Metadata, files: FileIO, version: int) -> list[DataFile] | None:
@@ -228,12 +229,12 @@ class NextSnapshot:
         """With `forgets_removed`, it also rewrites the manifests that still list files removed earlier."""
         self._metadata, self._files, self._model = metadata, files, metadata.model
         self._forgets_removed = forgets_removed
-        self._id, self._summary = secrets.randbits(63), SnapshotSummaryCollector()
+        self._id, self._summary = secrets.randbits(63), UpdateMetrics()
 
     def write(
         self,
         added: Iterable[ListedFile],
-        removed: Collection[str],
+        removed: Iterable[DataFile],
         notes: dict[str, str],
         deletes: Sequence[ListedFile] = (),
         *,
@@ -243,13 +244,16 @@ class NextSnapshot:
 
         Each of `deletes` must have all of its data file's deleted rows, as it replaces the earlier ones.
         """
-        metadata, deleted_from = self._metadata, set(map(_subject, deletes))
+        metadata, self._removed, self._deleted_from = (
+            self._metadata,
+            FileSet(removed),
+            set(map(_subject, deletes)),
+        )
         new_rows = self._added(ManifestContent.DATA, added)
-        gone = {ManifestContent.DATA: set(removed), ManifestContent.DELETES: {*removed, *deleted_from}}
         manifests = [
             *new_rows,
             *self._added(ManifestContent.DELETES, sorted(deletes, key=lambda file: file.spec_id)),
-            *self._carried_over(_manifests(metadata.current, self._files), gone),
+            *self._carried_over(_manifests(metadata.current, self._files)),
         ]
 
         parent, number = metadata.current or {}, metadata.sequence_number + 1
@@ -257,11 +261,11 @@ class NextSnapshot:
         output, parent_id = self._files.new_output(uri), parent.get("snapshot-id")
         with write_manifest_list(2, output, self._id, parent_id, number, "deflate") as writer:
             writer.add_manifests(manifests)
-        if removed or deleted_from:
+        if self._removed or deletes:
             operation = Operation.OVERWRITE if new_rows else Operation.DELETE
         else:
             operation = Operation.APPEND
-        summary = Summary(operation, **self._summary.build(), **notes)
+        summary = Summary(operation, **self._summary.to_dict(), **notes)
         totals = update_snapshot_summaries(summary, parent.get("summary"))
         return {
             "snapshot-id": self._id,
@@ -280,10 +284,9 @@ class NextSnapshot:
         """Takes the files one at a time, since each holds the statistics of all its columns."""
 
         def put(writer: ManifestWriter, entry: ManifestEntry) -> None:
-            self._summary.add_file(entry.data_file, schema, specs[entry.data_file.spec_id])
+            self._summary.add_file(entry.data_file)
             writer.add(entry)
 
-        schema, specs = self._model.schema(), self._model.specs()
         entries = (
             ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file) for file in files
         )
@@ -291,28 +294,30 @@ class NextSnapshot:
         groups = groupby(entries, key=lambda entry: (entry.data_file.spec_id, next(numbers) // MOST_ENTRIES))
         return [self._manifest(content, spec_id, some, put) for (spec_id, _), some in groups]
 
-    def _carried_over(
-        self, manifests: list[ManifestFile], gone: dict[ManifestContent, set[str]]
-    ) -> list[ManifestFile]:
-        """The parent's manifests, less the entries for the data files in `gone`."""
-        changed, same = [], []
+    def _carried_over(self, manifests: list[ManifestFile]) -> list[ManifestFile]:
+        """The parent's manifests, less the entries that this snapshot removes."""
+        changed, same, removes = [], [], bool(self._removed)
         for manifest in manifests:
-            paths = gone[manifest.content]
             is_stale = self._forgets_removed and manifest.deleted_files_count
-            entries = manifest.fetch_manifest_entry(self._files) if paths or is_stale else []
-            if is_stale or any(_subject(entry.data_file) in paths for entry in entries):
-                put = partial(self._carry_over, paths)
-                changed.append(self._manifest(manifest.content, manifest.partition_spec_id, entries, put))
+            may_change = removes or (self._deleted_from and manifest.content == ManifestContent.DELETES)
+            entries = manifest.fetch_manifest_entry(self._files) if may_change or is_stale else []
+            if is_stale or any(self._is_gone(entry.data_file) for entry in entries):
+                spec_id = manifest.partition_spec_id
+                changed.append(self._manifest(manifest.content, spec_id, entries, self._carry_over))
             else:
                 same.append(manifest)
         return changed + self._merged(same)
 
-    def _carry_over(self, gone: set[str], writer: ManifestWriter, entry: ManifestEntry) -> None:
+    def _is_gone(self, file: ListedFile) -> bool:
+        """A delete file goes with its data file, or when a new one replaces it."""
+        return _target(file) in self._deleted_from or self._removed.get(_subject(file)) is not None
+
+    def _carry_over(self, writer: ManifestWriter, entry: ManifestEntry) -> None:
         file = entry.data_file
-        if _subject(file) not in gone:
+        if not self._is_gone(file):
             writer.existing(entry)
             return
-        self._summary.remove_file(file, self._model.schema(), self._model.specs()[file.spec_id])
+        self._summary.remove_file(file)
         if file.content == DataFileContent.DATA:  # Its bounds may be values of a column that was dropped.
             file[_LOWER_BOUNDS] = file[_UPPER_BOUNDS] = None
         writer.delete(entry)

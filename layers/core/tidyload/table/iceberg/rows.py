@@ -15,9 +15,10 @@ from pyiceberg.types import PrimitiveType
 
 from tidyload import aws
 from tidyload.table.errors import table_errors
+from tidyload.table.file_set import DataFile
 from tidyload.table.iceberg import schemas
 from tidyload.table.iceberg.metadata import Metadata
-from tidyload.table.protocol import FILE_NUMBER, ROW_POSITION, DataFile, Ranges, batch_rows
+from tidyload.table.protocol import FILE_NUMBER, ROW_POSITION, Ranges, batch_rows
 from tidyload.table.streams import BatchStream, plain_schema
 
 _DELETES = pa.schema(
@@ -38,7 +39,7 @@ class Rows:
         self._wanted = Schema.model_validate(encoded)
         self._schema = plain_schema(schema_to_pyarrow(self._wanted, include_field_ids=False))
 
-    def scan(self, files: Sequence[DataFile], within: Ranges, *, positions: bool) -> BatchStream:
+    def scan(self, files: Iterable[DataFile], within: Ranges, *, positions: bool) -> BatchStream:
         def batches() -> Iterator[pa.RecordBatch]:
             with table_errors():
                 # Opening a file fetches its footer, or all of a small one.

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from tidyload.errors import SettingsError
 from tidyload.schema.columns import PATH_SEPARATOR, Field, StructType, field_paths, merge
 from tidyload.state.records import TablePosition
 from tidyload.table.errors import table_errors
+from tidyload.table.file_set import DataFile, FileSet
 from tidyload.table.iceberg import history, manifests, schemas
 from tidyload.table.iceberg.catalogs import Catalog, GlueCatalog, Pointer
 from tidyload.table.iceberg.layout import IcebergLayout
@@ -24,7 +26,7 @@ from tidyload.table.iceberg.manifests import NextSnapshot
 from tidyload.table.iceberg.metadata import CREATED, TRANSACTION, Metadata
 from tidyload.table.iceberg.storage import S3File, S3Files
 from tidyload.table.layout import Layout
-from tidyload.table.protocol import Commit, DataFile, Ranges, Transaction, check_readable, check_unchanged
+from tidyload.table.protocol import Commit, Ranges, Transaction, check_readable, check_unchanged
 
 _NEWER_FORMAT = (
     "An upgrade cannot be undone. With your own engine, copy all its rows and columns to another table, make "
@@ -80,11 +82,11 @@ class IcebergSnapshot:
         return IcebergSnapshot(self.catalog, Pointer("", "earlier"), earlier) if earlier else None
 
     @table_errors()
-    def files(self, within: Ranges | None = None) -> list[DataFile]:
-        return manifests.live_files(self.metadata, self.io, within) if within else list(self._files)
+    def files(self, within: Ranges | None = None) -> FileSet:
+        return manifests.live_files(self.metadata, self.io, within) if within else self._files
 
     @cached_property
-    def _files(self) -> list[DataFile]:
+    def _files(self) -> FileSet:
         return manifests.live_files(self.metadata, self.io)
 
     @table_errors()
@@ -95,7 +97,7 @@ class IcebergSnapshot:
     def scan(
         self,
         columns: Sequence[str] | None = None,
-        files: Sequence[DataFile] | None = None,
+        files: Collection[DataFile] | None = None,
         *,
         within: Ranges | None = None,
         positions: bool = False,
@@ -134,11 +136,11 @@ class IcebergSnapshot:
         assert self.reads_old_files or len(commit.remove) == len(self._files)
         metadata = self.metadata
         if commit.remove or commit.delete_rows:
-            check_unchanged([*commit.remove, *commit.delete_rows], self._files)
+            check_unchanged(chain(commit.remove, commit.delete_rows), self._files)
         if commit.add or commit.remove or commit.delete_rows:
             snapshot = NextSnapshot(metadata, self.io).write(
                 map(partial(manifests.data_file, metadata), commit.add),
-                [file.path for file in commit.remove],
+                commit.remove,
                 {TRANSACTION: _label(commit.transactions[0])},
                 self._delete_files(commit.delete_rows),
                 changes_rows=commit.changes_rows,
