@@ -117,6 +117,25 @@ def test_many_tables_share_it_and_a_repair_of_one_has_all_looked_up(moto):
     assert daily(shop) == (9, 1)
 
 
+def test_what_a_listing_found_before_a_table_was_repaired_is_not_remembered(moto, monkeypatch):
+    moto.reset()
+    shop = World("shop", "in/", "shop/{table}/", {"pathPattern": "{day}/{table}.csv"})
+    store(shop, "1/items.csv")
+    shop.backfill()
+    shop.run_tables()
+    record = listing._Recorder.record
+
+    def overtaken_by_a_repair(recorder, uploads):
+        found = record(recorder, uploads)
+        Client("shop/items").repair()
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(listing._Recorder, "record", overtaken_by_a_repair)
+        daily(shop)
+    assert [daily(shop) for _ in range(2)] == [(1, 0), (0, 0)]
+
+
 def test_a_file_is_not_remembered_while_another_upload_could_get_its_time(world):
     store(world, "a.csv", days=-1)
     world.backfill()

@@ -9,7 +9,6 @@ import hashlib
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from tidyload import aws
 from tidyload.state import State
@@ -40,10 +39,11 @@ class SettledFiles:
         self, state: State, stream: Stream, look_up: LookUp, *, from_start: bool, trusted_after: float
     ) -> None:
         """An object that is no newer than `trusted_after` is passed on even if it is remembered."""
-        self._state, self._stream, self._look_up = state, stream, look_up
+        self._stream, self._look_up = stream, look_up
         self._store = SettledRanges(state.dynamodb_table)
         self._ranges = [_Range(path_key(""), is_whole=True)] if from_start else []
         self._trusted_after = trusted_after
+        self._settings_time = _settings_time(state, stream)  # before any lookup, which a repair can outdate
 
     def add(self, uploads: list[Upload]) -> None:
         ranges, skip = self._ranges, len(self._stream.spec.source.prefix)
@@ -92,11 +92,11 @@ class SettledFiles:
         partial = {each.start for each in ranges if not each.is_whole}
         self._store.delete(start for start in stored if not now.get(start) and start not in partial)
 
-    @cached_property
-    def _settings_time(self) -> float:
-        """A deployment or a repair can change what is to become of any file."""
-        tables = self._state.streams.tables() if self._stream.spec.has_many_tables else []
-        return max(self._stream.deploy_time, *(each.reread_time or 0 for each in (self._stream, *tables)))
+
+def _settings_time(state: State, stream: Stream) -> float:
+    """A deployment or a repair can change what is to become of any file."""
+    tables = state.streams.tables() if stream.spec.has_many_tables else []
+    return max(stream.deploy_time, *(each.reread_time or 0 for each in (stream, *tables)))
 
 
 def _fingerprint(upload: Upload) -> bytes:
