@@ -62,8 +62,8 @@ def test_only_what_has_changed_is_looked_up_however_old_its_date(world):
     with emulator.recording() as requests:
         assert daily(world) == (0, 0)
     assert not {"PutItem", "BatchWriteItem"} & {name for name, _ in requests}
-    ranges = SettledRanges(world.state.dynamodb_table).between("/", None)
-    assert sum(len(each.fingerprints) for each in ranges.values()) == 25 * 8
+    ranges = SettledRanges(world.state.dynamodb_table).between("/", None, 0)
+    assert sum(map(len, ranges.values())) == 25 * 8
 
 
 def test_a_listing_in_many_invocations_misses_nothing(world):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from tidyload import aws
 from tidyload.state import State
-from tidyload.state.listings import SettledRange, SettledRanges
+from tidyload.state.listings import SettledRanges
 from tidyload.state.pending import Upload
 from tidyload.state.records import Stream, path_key
 
@@ -64,12 +64,11 @@ class SettledFiles:
             self._check([last], None if is_end else last.start)
 
     def _check(self, ranges: list[_Range], end: str | None) -> None:
-        stored = self._store.between(ranges[0].start, end)
-        valid = {start: each for start, each in stored.items() if each.settings_time >= self._settings_time}
+        stored = self._store.between(ranges[0].start, end, self._settings_time)
         remembered = {
-            each.fingerprints[at : at + _FINGERPRINT_BYTES]
-            for each in valid.values()
-            for at in range(0, len(each.fingerprints), _FINGERPRINT_BYTES)
+            fingerprints[at : at + _FINGERPRINT_BYTES]
+            for fingerprints in stored.values()
+            for at in range(0, len(fingerprints), _FINGERPRINT_BYTES)
         }
         uploads = [upload for each in ranges for upload in each.uploads]
         prints = {upload.key: _fingerprint(upload) for upload in uploads}
@@ -85,10 +84,8 @@ class SettledFiles:
             for each in ranges
             if each.is_whole
         }
-        changed = [s for s in now if now[s] and (s not in valid or valid[s].fingerprints != now[s])]
-        aws.parallel_map(
-            lambda start: self._store.put(start, SettledRange(now[start], self._settings_time)), changed
-        )
+        changed = [start for start in now if now[start] and now[start] != stored.get(start)]
+        aws.parallel_map(lambda start: self._store.put(start, now[start], self._settings_time), changed)
         partial = {each.start for each in ranges if not each.is_whole}
         self._store.delete(start for start in stored if not now.get(start) and start not in partial)
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from pynamodb.attributes import NumberAttribute
 
@@ -16,19 +15,13 @@ _UNCHECKED = ("versions", "unchecked")
 
 
 class SettledRangeItem(PackedItem):
-    settings_time = NumberAttribute()
+    """Fingerprints of the settled objects from one path below the source up to the next range."""
+
+    settings_time = NumberAttribute()  # when the last deployment or repair had been, at the time of the check
 
 
 class UncheckedItem(Item):
     noted = IntAttribute(null=True)
-
-
-@dataclass(frozen=True)
-class SettledRange:
-    """Fingerprints of the settled objects from one path below the source up to the next range."""
-
-    fingerprints: bytes
-    settings_time: float  # when the last deployment or repair had been, at the time of the check
 
 
 class SettledRanges:
@@ -37,14 +30,17 @@ class SettledRanges:
     def __init__(self, dynamodb_table: str) -> None:
         self._table, self._items = dynamodb_table, bind(SettledRangeItem, dynamodb_table)
 
-    def between(self, first: str, end: str | None) -> dict[str, SettledRange]:
-        """By their starts, which are before `end` unless that is `first` too."""
+    def between(self, first: str, end: str | None, settings_time: float) -> dict[str, bytes]:
+        """Each range's fingerprints, by its start, which is before `end` unless that is `first` too.
+
+        A range that was checked under earlier settings has none.
+        """
         within = SettledRangeItem.sk >= first if end is None else SettledRangeItem.sk.between(first, end)
         items = (item for item in self._items.query(_SETTLED, within) if item.sk == first or item.sk != end)
-        return {item.sk: SettledRange(item.packed, item.settings_time) for item in items}
+        return {item.sk: item.packed if item.settings_time >= settings_time else b"" for item in items}
 
-    def put(self, start: str, settled: SettledRange) -> None:
-        self._items(_SETTLED, start, packed=settled.fingerprints, settings_time=settled.settings_time).save()
+    def put(self, start: str, fingerprints: bytes, settings_time: float) -> None:
+        self._items(_SETTLED, start, packed=fingerprints, settings_time=settings_time).save()
 
     def delete(self, starts: Iterable[str]) -> None:
         bulk.delete(self._table, ((_SETTLED, start) for start in starts))
