@@ -22,7 +22,7 @@ from tidyload.state.records import Stream
 from tidyload.state.waiting import WaitingPage, folder_of
 from tidyload.text import iso
 
-UPLOADS_AT_ONCE = 2000
+UPLOADS_AT_ONCE = 2200
 MAX_COUNT = 10_000
 
 
@@ -150,12 +150,4 @@ def _in_order(uploads: Iterable[Upload]) -> list[Upload]:
 
 
 def _in_groups(pages: Iterable[WaitingPage]) -> Iterator[list[WaitingPage]]:
-    group: list[WaitingPage] = []
-    size = 0
-    for page in pages:
-        group.append(page)
-        if (size := size + len(page.uploads)) >= UPLOADS_AT_ONCE:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+    return aws.packed(pages, lambda page: len(page.uploads), UPLOADS_AT_ONCE, UPLOADS_AT_ONCE)
