@@ -106,6 +106,11 @@ def test_a_type_for_some_paths_must_fit_the_table():
         spec({"schemaHints[a/*]": "n INT"}).check_columns(ddl.parse("n STRING"))
 
 
+def test_a_glob_that_drops_more_declares_no_column_that_the_stream_drops():
+    parsed = spec({"schemaHints": "id INT, ssn INT", "dropColumns": "ssn", "dropColumns[a/*]": "email"})
+    assert [each.declared for each in parsed.readings] == [ddl.parse("id INT")] * 2
+
+
 def test_globs_that_conflict_only_where_they_overlap_refuse_only_such_a_file():
     parsed = spec({"sep[a/*]": "|", "quote[*.txt]": "|"})
     assert parsed.reading_for("a/b.csv").sep == "|"

@@ -38,6 +38,11 @@ class PathOptions:
     rules: tuple[_Rule, ...]  # shortest glob first, so that a longer one overrides it
     _by_globs: dict[tuple[str, ...], ReadOptions] = field(default_factory=dict, compare=False, repr=False)
 
+    @property
+    def readings(self) -> list[ReadOptions]:
+        """With no glob, and with each glob alone."""
+        return [self.base, *(self._combined([rule]) for rule in self.rules)]
+
     def for_path(self, path: str) -> ReadOptions:
         rules = [rule for rule in self.rules if rule.pattern.match(path)]
         try:

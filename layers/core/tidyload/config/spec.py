@@ -436,7 +436,7 @@ class StreamSpec:
     @property
     def readings(self) -> list[ReadOptions]:
         """The reading options with no glob, and with each glob."""
-        return [self.reading, *(replace(self.reading, **rule.values) for rule in self.path_options.rules)]
+        return self.path_options.readings
 
     def reading_for(self, path: str) -> ReadOptions:
         """The reading options for the file at this path below the source."""
