@@ -40,17 +40,11 @@ def retention_text(spec: StreamSpec) -> str:
 def to_parameters(spec: StreamSpec) -> dict[str, str]:
     """The values can be too long for CloudFormation. `overflow` has those."""
     _check_size(spec.given)
-    rest = dict(spec.given)
-    values = {name: rest.pop(option, "") for name, option in PLAIN.items()}
+    rest = without_defaults(spec.given)
+    values = {name: rest.pop(option, DEFAULTS.get(name, "")) for name, option in PLAIN.items()}
     return values | {
         "Source": spec.source.uri,
         "Table": spec.table.uri,
-        "CleanSource": spec.clean_source,
-        "RetentionDuration": retention_text(spec),
-        "WaitForCompletion": str(spec.wait_for_completion).lower(),
-        "WhenIdle": str(spec.when_idle).lower(),
-        "Trigger": spec.trigger,
-        "TableFormat": spec.table_format,
         "Options": json.dumps(rest, sort_keys=True),
         OPTIONS_FILE: "",
     }
