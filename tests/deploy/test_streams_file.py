@@ -119,6 +119,15 @@ def test_apply_asks_once_before_more_cleaning_and_deploys_cleaning_streams_last(
     assert [each.name for each in applied] == ["clicks", "orders"]
 
 
+def test_streams_of_one_file_that_clean_one_source_are_warned_of(world, saved):
+    text = "defaults: {cleanSource: DELETE}\n" + ORDERS + CLICKS.replace("lake/clicks/", "lake/in/clicks/")
+    orders, clicks = planning.plan(saved(text), sandbox=False, report=nullcontext)
+    assert orders.warnings == []
+    assert clicks.warnings == [
+        "The stream orders also cleans s3://lake/in/. A file that both streams want is never cleaned."
+    ]
+
+
 def test_other_code_is_a_change(applied, command, saved, monkeypatch):
     monkeypatch.setattr(application, "release", lambda: "9.9.9")
     assert "code changes to tidyload 9.9.9" in command("plan", saved(ORDERS), expect=1).out
