@@ -17,7 +17,7 @@ import webencodings
 
 from tidyload.errors import Cause, FileFault
 from tidyload.reading import limits
-from tidyload.reading.containers import compression, signatures
+from tidyload.reading.containers import compression
 from tidyload.reading.line_ends import LineEnds
 from tidyload.reading.values import arrays
 
@@ -106,7 +106,7 @@ def content(file: SourceFile, look_ahead: bool = True) -> Iterator[IO[bytes]]:
         stream: IO[bytes] = stored
         head = stored.read(limits.HEAD_BYTES)
         stored.seek(0)
-        codec = compression.by_content(head) or _codec_by_name(file.path, head)
+        codec = compression.by_content(head) or compression.by_name(file.path, head)
         for _ in range(_MAX_COMPRESSIONS):
             if codec is None:
                 break
@@ -119,20 +119,6 @@ def content(file: SourceFile, look_ahead: bool = True) -> Iterator[IO[bytes]]:
                 Cause.UNSUPPORTED,
             )
         yield stream
-
-
-def _codec_by_name(path: str, head: bytes) -> compression.Codec | None:
-    suffix = compression.SUFFIX.search(path)
-    # A name such as a.parquet.gzip tells how the pages inside are compressed.
-    if not suffix or signatures.readable_kind(head) or signatures.unreadable_kind(head):
-        return None
-    if codec := compression.by_suffix(path):
-        return codec
-    raise FileFault(
-        f"The name ends in {suffix[0]}, but the content does not start as compressed data does. "
-        "Upload the file again, or without that suffix.",
-        Cause.DAMAGED,
-    )
 
 
 @contextmanager
@@ -243,11 +229,11 @@ class Text:
             limits.check_record(len(self.window), self.line(0))
         self.more()
 
-    def windows(self) -> Iterator[str]:
-        """The rest of the text, for a parser that keeps an incomplete record itself."""
+    def windows(self, overlap: int = 0) -> Iterator[str]:
+        """The rest of the text, for a search or for a parser that keeps an incomplete record itself."""
         yield self.window
         while not self.ended:
-            self.drop(len(self.window))
+            self.drop(max(0, len(self.window) - overlap))
             self.more()
             yield self.window
 
@@ -289,14 +275,8 @@ class Text:
 
     def finds(self, patterns: list[str]) -> bool:
         """Read on until one of the patterns occurs. Each is fastest if it starts with a rare character."""
-        while True:
-            data = self.window.encode()
-            if any(arrays.contains(data, pattern) for pattern in patterns):
-                return True
-            if self.ended:
-                return False
-            self.drop(max(0, len(self.window) - _OVERLAP))
-            self.more()
+        blocks = (window.encode() for window in self.windows(_OVERLAP))
+        return any(arrays.contains(block, pattern) for block in blocks for pattern in patterns)
 
 
 @contextmanager

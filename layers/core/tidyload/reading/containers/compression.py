@@ -173,10 +173,19 @@ def by_content(head: bytes) -> Codec | None:
     return _HADOOP_SNAPPY if _is_hadoop_snappy(head) else None
 
 
-def by_suffix(path: str) -> Codec | None:
+def by_name(path: str, head: bytes) -> Codec | None:
     """For the forms that have no magic number."""
-    _, dot, suffix = path.lower().rpartition(".")
-    return _BY_SUFFIX.get(suffix) if dot else None
+    suffix = SUFFIX.search(path)
+    # A name such as a.parquet.gzip tells how the pages inside are compressed.
+    if not suffix or signatures.readable_kind(head) or signatures.unreadable_kind(head):
+        return None
+    if codec := _BY_SUFFIX.get(path.lower().rpartition(".")[2]):
+        return codec
+    raise FileFault(
+        f"The name ends in {suffix[0]}, but the content does not start as compressed data does. "
+        "Upload the file again, or without that suffix.",
+        Cause.DAMAGED,
+    )
 
 
 def _inflates(head: bytes) -> bool:
