@@ -101,7 +101,7 @@ class Cursor:
         try:
             value = self._value() if self.peek() in "{[" else None
         except FileTooLarge as fault:
-            raise _with_record_path(fault, _open_array(self.text.window, self.position)) from None
+            raise self._with_record_path(fault) from None
         if value is None:
             yield self._malformed()
         elif value.startswith("{"):
@@ -226,12 +226,21 @@ class Cursor:
                 try:
                     beside.append((parent + name, self._whole_value()))
                 except FileTooLarge as fault:
-                    inside = _open_array(self.text.window, self.position)
-                    keys = None if inside is None else [parent + name, *inside]
-                    raise _with_record_path(fault, keys) from None
+                    raise self._with_record_path(fault, parent + name) from None
                 size += len(beside[-1][1])
                 limits.check_record(size)
                 limits.check_columns(len(beside))
+
+    def _with_record_path(self, fault: FileTooLarge, *keys: str) -> FileTooLarge:
+        """For the value that starts here, if it is too large to be one row. `keys` lead to it."""
+        inside = _open_array(self.text.window, self.position)
+        path = "" if inside is None else ".".join([*keys, *inside])
+        where = f"the array under {path!r}" if path else "an array"
+        return FileTooLarge(
+            f"{fault} If the records are the items of {where}, set the option recordPath to its key.",
+            Cause.RECORD_PATH if path else Cause.TOO_LARGE,
+            {"recordPath": path or None},
+        )
 
 
 def _open_array(window: str, position: int) -> list[str] | None:
@@ -249,17 +258,6 @@ def _open_array(window: str, position: int) -> list[str] | None:
         keys.append(json_values.parse_name(key[1]))
         position = key.end()
     return keys if window.startswith("[", position) else None
-
-
-def _with_record_path(fault: FileTooLarge, keys: list[str] | None) -> FileTooLarge:
-    """For an object that is too large to be one row. `keys` lead to its array, if one was found."""
-    path = ".".join(keys or ())
-    where = f"the array under {path!r}" if path else "an array"
-    return FileTooLarge(
-        f"{fault} If the records are the items of {where}, set the option recordPath to its key.",
-        Cause.RECORD_PATH if path else Cause.TOO_LARGE,
-        {"recordPath": path or None},
-    )
 
 
 def _likely_ends(window: str, start: int, is_last: bool) -> Iterator[int]:
