@@ -3,9 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -15,6 +15,7 @@ from tidyload.reading import limits
 from tidyload.reading.batch import Column
 from tidyload.reading.values import arrays
 
+T = TypeVar("T")
 Json = bytes | msgspec.Raw
 Members = dict[Any, Any]
 """An object's values as JSON text. The key is its name, or (name, n) where the name is repeated."""
@@ -45,11 +46,17 @@ def split_at_nul(joined: bytes) -> pa.Array:
     return pc.split_pattern(arrays.holding(joined), b"\0").values.view(pa.string())
 
 
+def _decoded(decode: Callable[[Any], T], text: Any) -> T | None:
+    """None for text that this msgspec decoder refuses."""
+    try:
+        return decode(text)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+
+
 def split_objects(data: bytes) -> list[Members] | None:
     """The objects that follow one another in `data`. None if it holds anything else, or repeats a name."""
-    try:
-        objects: list[Members] = _OBJECTS.decode_lines(data)
-    except (msgspec.DecodeError, UnicodeError):
+    if (objects := _decoded(_OBJECTS.decode_lines, data)) is None:
         return None
     # A repeated name overwrites a value silently, but the quotes around it are then missing from the count.
     kept = b"".join(_values_of(objects)).count(b'"')
@@ -102,20 +109,14 @@ def items(text: bytes) -> Sequence[Json]:
         return list(_parts(text))
 
 
-def valid_items(text: bytes) -> list[Json] | None:
+def valid_items(text: bytes) -> list[msgspec.Raw] | None:
     """None unless `text` is one array in standard JSON."""
-    try:
-        return list(_ITEMS.decode(text))
-    except msgspec.DecodeError:
-        return None
+    return _decoded(_ITEMS.decode, text)
 
 
-def valid_values(text: bytes) -> list[Json] | None:
+def valid_values(text: bytes) -> list[msgspec.Raw] | None:
     """None unless `text` is values in standard JSON, one after another."""
-    try:
-        return list(_VALUES.decode_lines(text))
-    except msgspec.DecodeError:
-        return None
+    return _decoded(_VALUES.decode_lines, text)
 
 
 def names(objects: list[Members]) -> list[Any]:
@@ -197,20 +198,11 @@ def unquote(strings: pa.Array) -> pa.Array:
     if escaped is None:
         return texts
     quoted = strings.filter(escaped)
-    try:
-        decoded = _ANY.decode_lines(
-            pc.binary_join(pa.ListArray.from_arrays([0, len(quoted)], quoted), " ")[0].as_buffer()
-        )
-    except (msgspec.DecodeError, UnicodeError):
-        decoded = list(map(_decode_string, quoted.to_pylist()))
+    as_list = pa.ListArray.from_arrays([0, len(quoted)], quoted)
+    decoded = _decoded(_ANY.decode_lines, pc.binary_join(as_list, " ")[0].as_buffer())
+    if decoded is None:
+        decoded = [_decoded(_ANY.decode, text) for text in quoted.to_pylist()]
     return pc.replace_with_mask(texts, escaped, pa.array(decoded, pa.string()))
-
-
-def _decode_string(text: str) -> str | None:
-    try:
-        return str(msgspec.json.decode(text))
-    except (msgspec.DecodeError, UnicodeError):
-        return None
 
 
 def quote(texts: pa.Array) -> pa.Array:
