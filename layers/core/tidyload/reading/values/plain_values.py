@@ -19,24 +19,20 @@ def convert(values: pa.Array, form: Form, target: pa.DataType, style: Style) -> 
         return _from_typed(values, target, style)
     if form is Form.TEXT:
         return _from_text(values, target, style)
-    if not arrays.may_have_byte(values, b'"'):
+    strings = json_values.starting(values, '"') if arrays.may_have_byte(values, b'"') else None
+    if strings is None or arrays.all_null(strings):
         return text_values.convert(values, target, replace(style, mark="."))
-    strings = json_values.starting(values, '"')
-    bare = values if arrays.all_null(strings) else arrays.only(values, strings.is_null())
-    parts = []
-    if not arrays.all_null(bare):
-        parts.append(text_values.convert(bare, target, replace(style, mark=".")))
-    if not arrays.all_null(strings):
-        texts = json_values.unquote(strings)
-        part = (_from_text if form is Form.XML else text_values.convert)(texts, target, style)
-        if style.declares_text and style.strict and not types.is_string(target):
-            # Only earlier values gave the column its type, so this one keeps its own type too.
-            part = part._replace(inexact=arrays.marked(part.values.is_valid()))
-        parts.append(part._replace(misfits=arrays.either(part.misfits, arrays.lost(strings, texts))))
-    if len(parts) == 1:
-        return parts[0]
-    results, misfits, inexact = zip(*parts, strict=True)
-    return Converted(pc.coalesce(*results), arrays.either(*misfits), arrays.either(*inexact))
+    texts = json_values.unquote(strings)
+    quoted = (_from_text if form is Form.XML else text_values.convert)(texts, target, style)
+    misfits, inexact = arrays.either(quoted.misfits, arrays.lost(strings, texts)), quoted.inexact
+    if style.declares_text and style.strict and not types.is_string(target):
+        # Only earlier values gave the column its type, so this one keeps its own type too.
+        inexact = arrays.marked(quoted.values.is_valid())
+    if strings.null_count == values.null_count:
+        return Converted(quoted.values, misfits, inexact)
+    bare = text_values.convert(arrays.only(values, strings.is_null()), target, replace(style, mark="."))
+    misfits, inexact = arrays.either(misfits, bare.misfits), arrays.either(inexact, bare.inexact)
+    return Converted(pc.coalesce(bare.values, quoted.values), misfits, inexact)
 
 
 def _from_text(texts: pa.Array, target: pa.DataType, style: Style) -> Converted:
