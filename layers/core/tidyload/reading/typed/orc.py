@@ -100,7 +100,7 @@ def _with_far_times(schema: pa.Schema, stream: Any, start: int) -> Iterator[pa.R
     times = rows(lambda seconds, nanoseconds, _: seconds * 1_000_000 + nanoseconds // 1000)
     digits = rows(lambda seconds, nanoseconds, _: nanoseconds % 1000)
     fine = pa.struct(schema)
-    coarse, count = _in_microseconds(fine), 1
+    coarse, count = typed_values.map_leaves(pa.nulls(0, fine), _in_microseconds).type, 1
     while found := list(islice(times, count)):
         columns = [*pa.array(found, coarse).flatten(), *pa.array(list(islice(digits, count)), fine).flatten()]
         piece = pa.RecordBatch.from_arrays(columns, schema.names * 2)
@@ -112,14 +112,8 @@ def _converter(convert: Callable[..., int]) -> type:
     return type("Converter", (), {"from_orc": staticmethod(convert), "to_orc": None})
 
 
-def _in_microseconds(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _in_microseconds(field.type)) for field in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_in_microseconds(kind.key_type), _in_microseconds(kind.item_type))
-    if pa.types.is_list(kind):
-        return pa.list_(_in_microseconds(kind.value_type))
-    return pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else kind
+def _in_microseconds(leaf: pa.Array) -> pa.Array:
+    return leaf.cast(pa.timestamp("us", leaf.type.tz)) if pa.types.is_timestamp(leaf.type) else leaf
 
 
 def _is_hybrid(orc: pyarrow.orc.ORCFile, stream: IO[bytes]) -> bool:
