@@ -70,14 +70,9 @@ class Settled:
 
 
 @dataclass(frozen=True)
-class Committed:
+class Committed(Tally):
     aborted: bool = False  # and not just to be split. A run ends after a few of these.
     failed: bool = False  # loading must end, and the run has the reason
-    files_ingested: int = 0
-    files_skipped: int = 0
-    rows: int = 0
-    rescued_rows: int = 0
-    misfit_rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -122,8 +117,7 @@ def commit(state: State, lease: Lease, name: str, reports: list[Report]) -> Comm
         state.runs.note(
             lease.run_id, error=f"A service failed, so some files wait for the next run: {outage}"
         )
-    counts = (tally.ingested, tally.skipped, tally.rows, tally.rescued_rows, tally.misfit_rows)
-    return Committed(is_aborted and not give_up, failed, *counts)
+    return Committed(**vars(tally), aborted=is_aborted and not give_up, failed=failed)
 
 
 def settle(state: State, stream: Stream, folder: BatchFolder, reports: list[Report]) -> Settled | None:
@@ -290,11 +284,11 @@ def _close(
         aborted=is_aborted,
         abort_reason=logged.reason or None,
         table_version=logged.version,
-        files=tally.ingested,
+        files=tally.files_ingested,
         bytes=tally.bytes,
         rows=tally.rows,
         rescued_rows=tally.rescued_rows,
-        quarantined=tally.quarantined,
+        quarantined=tally.files_quarantined,
         new_columns=new_columns or None,
     )
     state.batches.create(record)
@@ -302,9 +296,9 @@ def _close(
         state.runs.add_counts(
             lease.run_id,
             batches=int(not is_aborted),
-            files_ingested=tally.ingested,
-            files_skipped=tally.skipped,
-            files_delayed=tally.delayed,
+            files_ingested=tally.files_ingested,
+            files_skipped=tally.files_skipped,
+            files_delayed=tally.files_delayed,
             rows=tally.rows,
         )
     return tally

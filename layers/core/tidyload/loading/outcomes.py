@@ -29,14 +29,14 @@ MAX_QUEUED_ERROR = 400  # a page of the pending queue must fit one item
 
 @dataclass(frozen=True)
 class Tally:
-    ingested: int = 0
-    skipped: int = 0
-    delayed: int = 0
+    files_ingested: int = 0
+    files_skipped: int = 0
+    files_delayed: int = 0
+    files_quarantined: int = 0
     bytes: int = 0
     rows: int = 0
     rescued_rows: int = 0
     misfit_rows: int = 0  # those of them in which a value did not fit its column
-    quarantined: int = 0
 
 
 def record_outcomes(
@@ -78,10 +78,10 @@ def record_outcomes(
 
     loaded = [file for file in files if file.state == FileState.INGESTED]
     return Tally(
-        ingested=len(loaded),
-        skipped=sum(file.state in SKIPPED for file in files),
-        quarantined=sum(file.state in QUARANTINED for file in files),
-        delayed=delayed,
+        files_ingested=len(loaded),
+        files_skipped=sum(file.state in SKIPPED for file in files),
+        files_quarantined=sum(file.state in QUARANTINED for file in files),
+        files_delayed=delayed,
         bytes=sum(file.size for file in loaded),
         rows=sum(file.rows or 0 for file in loaded),
         rescued_rows=sum(file.rescued_rows or 0 for file in loaded),
