@@ -59,6 +59,8 @@ class LocalFile:
 
 @dataclass(frozen=True)
 class Converted:
+    """Each field is one of Outcome's."""
+
     rows: int = 0
     rescued_rows: int = 0
     header_line: int | None = None

@@ -156,15 +156,7 @@ def _local_file(entry: Entry, download: Download) -> LocalFile:
 
 def _outcome(file: LocalFile, result: Converted | FileFault) -> Outcome:
     if isinstance(result, Converted):
-        return Outcome(
-            FileState.INGESTED,
-            source_modified=file.modified,
-            rows=result.rows,
-            rescued_rows=result.rescued_rows,
-            misfit_rows=result.misfit_rows,
-            header_line=result.header_line,
-            reread=result.reread,
-        )
+        return Outcome(FileState.INGESTED, source_modified=file.modified, **vars(result))
     if isinstance(result, SliceFull):
         return Outcome(FileState.PENDING, str(result), put_off=True)
     if isinstance(result, OutOfTime):
