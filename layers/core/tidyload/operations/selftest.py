@@ -140,10 +140,10 @@ def _remove_stack(stream: str) -> None:
 
 def _removed(what: str, remove: Callable[[], object]) -> str:
     try:
-        remove()
+        with aws.ignoring(*_ABSENT):
+            remove()
     except (*aws.SERVICE_ERRORS, TidyloadError) as error:
-        if not (isinstance(error, ClientError) and aws.code(error) in _ABSENT):
-            raise TidyloadError(f"{what} may be left, for you to delete: {error}") from None
+        raise TidyloadError(f"{what} may be left, for you to delete: {error}") from None
     return f"{what} is gone."
 
 

@@ -6,8 +6,6 @@ message is sent. A listing is consistent, so it shows which uploads to wait for.
 
 import time
 
-from botocore.exceptions import ClientError
-
 from tidyload import aws
 from tidyload.aws import buckets, objects
 from tidyload.aws.registry import Registration
@@ -62,18 +60,15 @@ def _unannounced(state: State, stream: Stream, give_up: float) -> list[Upload] |
     """
     unknown, since = [], time.time() - RECENT_SECONDS
     listed = objects.listing(own_files(stream.spec, stream.spec.source))
-    try:
+    with aws.ignoring(*objects.DENIED):
         for page in aws.batched(map(as_upload, listed), PAGE):
             recent = (each for each in page if (each.modified or 0) > since)
             wanted = [each for each in recent if not why_ignored(stream.spec, each.key, each.modified)]
             unknown += _unknown(state, stream, wanted)
             if time.monotonic() > give_up:
                 break
-    except ClientError as error:
-        if aws.code(error) not in objects.DENIED:
-            raise
-        return None
-    return unknown
+        return unknown
+    return None
 
 
 def _unknown(state: State, stream: Stream, uploads: list[Upload]) -> list[Upload]:

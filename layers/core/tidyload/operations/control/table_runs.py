@@ -28,8 +28,7 @@ class TableRuns(RunResult):
 
 def run(state: State, report: Report, *, clean: bool = False, wait: bool = True) -> TableRuns:
     tables = selection.select(state)
-    needs = aws.parallel_map(lambda table: _needs_run(table, clean), tables)
-    wanted = [table.state for table, is_needed in zip(tables, needs, strict=True) if is_needed]
+    wanted = [table.state for table in aws.parallel_filter(lambda table: _needs_run(table, clean), tables)]
 
     def ask(table: State) -> int:
         epoch = table.streams.request_run(clean=clean).lease.epoch

@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from botocore.exceptions import ClientError
-
 from tidyload import aws
 from tidyload.aws import objects
 from tidyload.config.globs import MAX_ALTERNATIVES, literal_glob
@@ -139,16 +137,12 @@ def _needs_no_glob(spec: StreamSpec, cause: str | None, fixes: list[_Fix]) -> bo
 
 def _neighbours(source: Location, keys: list[str], unread: set[str]) -> set[str] | None:
     """The paths in the source that start as all these keys do. None if they cannot all be listed."""
-    try:
+    with aws.ignoring(*objects.DENIED):
         listing = objects.listing(Location(source.bucket, common_prefix(keys)))
         found = [each["Key"] for each in islice(listing, MAX_LISTED)]
-    except ClientError as error:
-        if aws.code(error) not in objects.DENIED:
-            raise
-        return None
-    if len(found) == MAX_LISTED:
-        return None
-    return {key.removeprefix(source.prefix) for key in found if key_hash(key) not in unread}
+        if len(found) < MAX_LISTED:
+            return {key.removeprefix(source.prefix) for key in found if key_hash(key) not in unread}
+    return None
 
 
 def _globs(paths: set[str], others: set[str] | None) -> list[str]:

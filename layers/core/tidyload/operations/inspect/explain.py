@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass, field
 
-from botocore.exceptions import ClientError
 from rich.filesize import decimal
 
 from tidyload import aws
@@ -89,16 +88,13 @@ class Story:
             *reversed(waiting),
             *sorted(recorded, key=lambda file: (-file.seen_batch, -file.generation)),
         ]
-        self._denied = False
-        try:
+        there, self._denied = None, True
+        with aws.ignoring(*objects.DENIED):
             can_exist = 0 < len(key.encode()) <= MAX_KEY_BYTES
-            head = objects.head(self._spec.source.bucket, key) if can_exist else None
-        except ClientError as error:
-            if aws.code(error) not in objects.DENIED:
-                raise
-            head, self._denied = None, True
-        self._etag = objects.bare(head["ETag"]) if head else None
-        self._modified = head["LastModified"].timestamp() if head else None
+            there = objects.find(self._spec.source.bucket, key) if can_exist else None
+            self._denied = False
+        self._etag = there.etag if there else None
+        self._modified = there.modified if there else None
 
     def tell(self) -> Explanation:
         """The version that is in the source comes first, then the others, newest first."""
@@ -312,16 +308,11 @@ class Story:
             self._way_back(chapter, file)
 
     def _way_back(self, chapter: Chapter, file: File) -> None:
-        try:
-            found = Copies(self._stream).elsewhere(self._history.same_bytes(file))
-        except ClientError as error:
-            if aws.code(error) not in objects.DENIED:
-                raise
-            return
-        if found:
-            chapter.tell("It can be put back, without being loaded again.", self._about("restore"))
-        else:
-            chapter.tell("No copy of it is left, so it cannot be restored. Its rows stay.")
+        with aws.ignoring(*objects.DENIED):
+            if Copies(self._stream).elsewhere(self._history.same_bytes(file)):
+                chapter.tell("It can be put back, without being loaded again.", self._about("restore"))
+            else:
+                chapter.tell("No copy of it is left, so it cannot be restored. Its rows stay.")
 
     def _cleaning(self, chapter: Chapter, file: File) -> None:
         stream, retention = self._stream, retention_text(self._spec)

@@ -122,7 +122,7 @@ def _put_back(state: State, stream: Stream, copies: Copies, file: File) -> Resto
         there = objects.find(bucket, file.key)
     if not there or not copies.holds(there, twins):
         return Restored(file, Result.FAILED, _IN_THE_WAY if there else "Its copy changed. Try again.")
-    upload = Upload(file.key, there.etag, file.size, there.head["LastModified"].timestamp(), time.time())
+    upload = Upload(file.key, there.etag, file.size, there.modified, time.time())
     return Restored(file, result, upload=upload if is_new(stream, history, upload) else None)
 
 

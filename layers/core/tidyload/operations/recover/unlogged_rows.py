@@ -48,16 +48,15 @@ def _with_loads(stream: Stream, copies: Copies, known: RebuiltKey, loads: list[R
         if is_newest and there and there.etag == file.etag:
             files.append(replace(_with_bytes(file, there), seen_batch=batch))
         elif moved := next(copies.in_archives([file]), None):
-            where, when = moved.uri, moved.head["LastModified"].timestamp()
-            file = replace(file, archive_time=when, archive_mode="MOVE", move_location=where)
+            file = replace(file, archive_time=moved.modified, archive_mode="MOVE", move_location=moved.uri)
             files.append(_with_bytes(file, moved))
         else:
             files.append(replace(file, gone_time=now))
     # The same bytes can have another ETag.
     if there and not History(files).with_etag(there.etag):
         file = File(
-            *(key, len(files) + 1, there.etag, there.head["ContentLength"], FileState.SKIPPED_EXISTING, now),
-            create_time=there.head["LastModified"].timestamp(),
+            *(key, len(files) + 1, there.etag, there.size, FileState.SKIPPED_EXISTING, now),
+            create_time=there.modified,
             seen_batch=batch,
             reason=Reason.UNMATCHED,
         )

@@ -275,8 +275,7 @@ class Verification:
         return Difference(kind, uri, file.etag, f"It was moved to {file.move_location}, which {now}.")
 
     def _check_source(self, files: list[File]) -> Iterator[Difference]:
-        heads = aws.parallel_map(lambda file: objects.head(self._source.bucket, file.key), files)
-        absent = [file for file, head in zip(files, heads, strict=True) if head is None]
+        absent = aws.parallel_filter(lambda file: not objects.find(self._source.bucket, file.key), files)
         if not absent:
             return
         # A cleaner names a file in an intent before it removes it, and drops that once the file is marked.
@@ -334,8 +333,8 @@ class Verification:
             current = (each.current for each in histories.values())
             known |= {(file.key, file.etag) for file in current if file and not file.is_absent}
             suspects = [each for each in page if each not in known]
-            heads = aws.parallel_map(lambda each: objects.head(self._source.bucket, *each), suspects)
-            for key, etag in (each for each, head in zip(suspects, heads, strict=True) if head):
+            there = aws.parallel_filter(lambda each: bool(objects.find(self._source.bucket, *each)), suspects)
+            for key, etag in there:
                 says = "says that it has left" if histories[key].with_etag(etag) else "has no record of it"
                 detail = f"It is in the source, but the state {says}."
                 yield Difference(Kind.UNRECORDED, self._source.uri_of(key), etag, detail)

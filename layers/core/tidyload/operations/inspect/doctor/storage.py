@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from botocore.exceptions import ClientError
-
 from tidyload import aws
 from tidyload.aws.objects import FROZEN_CLASSES
 from tidyload.aws.places import own_location
@@ -58,12 +56,9 @@ def lifecycle(deployed: Deployment) -> Iterator[Finding]:
 
 def _rules(place: Location) -> list[Rule]:
     """The rules in force that reach into the folder. One that goes by a tag reaches none of our files."""
-    try:
-        rules: list[Any] = aws.s3().get_bucket_lifecycle_configuration(Bucket=place.bucket)["Rules"]
-    except ClientError as error:
-        if aws.code(error) == "NoSuchLifecycleConfiguration":
-            return []
-        raise
+    rules: list[Any] = []
+    with aws.ignoring("NoSuchLifecycleConfiguration"):
+        rules = aws.s3().get_bucket_lifecycle_configuration(Bucket=place.bucket)["Rules"]
 
     def reaches(rule: Rule) -> bool:
         scope = rule | rule.get("Filter", {}) | rule.get("Filter", {}).get("And", {})
