@@ -5,11 +5,11 @@ import shlex
 
 import pytest
 
+from tests.support.reloading import reload
 from tests.support.world import DELETE
 from tidyload.config.globs import parse_glob
 from tidyload.operations.inspect import causes
 from tidyload.operations.inspect.status import status
-from tidyload.operations.recover.reload import reload
 from tidyload_cli import status_screen
 
 CAFE = "id,name\n{},Café\n"

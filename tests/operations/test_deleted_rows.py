@@ -104,7 +104,7 @@ def test_a_loss_that_no_delete_explains_is_refused(erased, cli, loss):
 
 
 def test_a_reload_that_is_about_to_commit_does_not_undo_an_acceptance(erased, cli):
-    from tidyload.operations.recover.reload import reload
+    from tests.support.reloading import reload
 
     real, todo = DeltaSnapshot.commit, [lambda: accept(cli)]
 

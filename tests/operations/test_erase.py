@@ -16,11 +16,11 @@ from tests.operations.test_dropped_columns import (
 )
 from tests.operations.test_reload_faults import Crash, around_commit
 from tests.support import emulator, stored
+from tests.support.reloading import reload
 from tests.support.world import BUCKET, MOVE, World, on_both_formats
 from tidyload import Client, aws
 from tidyload.errors import SettingsError
 from tidyload.operations.erase import rows as erasing
-from tidyload.operations.recover.reload import reload
 from tidyload.state.ledger import Kind, Ledger
 
 PEOPLE = f"id,name\nann,Ann\nbob,{SECRET}\ncy,Cy\n"

@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.reloading import reload
 from tests.support.world import BUCKET, DELETE, MOVE, TABLE_KINDS
 from tidyload.cleaning import copying
 from tidyload.operations import alter
 from tidyload.operations.alter.plan import Request
-from tidyload.operations.recover.reload import reload
 from tidyload.table.protocol import Commit, Transaction
 from tidyload.table.statistics import FileSummary
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
+from tests.support.reloading import reload
 from tests.support.world import BUCKET, MOVE, TABLE_KINDS
 from tidyload.errors import CommitConflict
-from tidyload.operations.recover.reload import reload
 from tidyload.table.delta import access
 from tidyload.table.delta.snapshot import DeltaSnapshot
 from tidyload.table.iceberg.snapshot import IcebergSnapshot

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.faults.actors import COMMITS, directing
+from tests.support.reloading import reload
 from tests.support.world import DELETE, TABLE_KINDS, World
 from tidyload.errors import CommitConflict, TableError
-from tidyload.operations.recover.reload import reload
 from tidyload.schema.columns import Field
 from tidyload.table import position, table_of
 from tidyload.table.origin_rows import count_rows

@@ -7,8 +7,8 @@ import struct
 import pytest
 from pyroaring import BitMap
 
+from tests.support.reloading import reload
 from tests.support.world import BUCKET
-from tidyload.operations.recover.reload import reload
 from tidyload.table import compaction, table_of
 
 

@@ -22,7 +22,7 @@ from tidyload.engine import Engine
 from tidyload.errors import CommitConflict, FileFault, TableError
 from tidyload.loading.converter import Converter, LocalFile, Target
 from tidyload.loading.downloads import Download, Wanted, fetch_groups
-from tidyload.operations import Report, silent
+from tidyload.operations import Report
 from tidyload.operations.named_files import named
 from tidyload.operations.recover import losses
 from tidyload.operations.recover.comparison import ColumnChange, Comparison, with_misfits
@@ -74,11 +74,6 @@ class Preview:
     basis: dict[str, str]  # for each table, a hash of the options and columns that it holds for
 
 
-def reload(state: State, keys: Sequence[str], *, force: bool = False) -> list[Reloaded]:
-    """Reload the files with these keys, or in these folders."""
-    return replace_rows(state, choose(state, keys), force=force)
-
-
 def choose(
     state: State,
     keys: Sequence[str],
@@ -111,12 +106,7 @@ def preview(state: State, files: list[File], report: Report) -> Preview:
 
 
 def replace_rows(
-    state: State,
-    files: list[File],
-    report: Report = silent,
-    *,
-    force: bool = False,
-    previewed: Preview | None = None,
+    state: State, files: list[File], report: Report, *, force: bool, previewed: Preview | None
 ) -> list[Reloaded]:
     """With `force`, also the files that get worse. `previewed` spares a second comparison, while it holds."""
     if not files:
