@@ -159,3 +159,11 @@ def test_a_late_orc_time_after_many_others_loses_no_row_and_no_digit(kind):
     table = load("a", sink.getvalue())
     assert table.rows == [*((str(n), EPOCH) for n in range(200)), ("200", LAST)]
     assert table.rescued == [*[None] * 200, {"t": LAST_DIGITS["t"] + "Z" * ("zone" in kind)}]
+
+
+def test_a_late_orc_time_beside_a_union_is_not_called_damage():
+    sink = io.BytesIO()
+    with pyorc.Writer(sink, "struct<u:uniontype<int,string>,t:timestamp>") as writer:
+        writer.write((1, datetime(9999, 1, 1, tzinfo=UTC)))
+    with pytest.raises(FileFault, match="both a union and a time"):
+        load("a", sink.getvalue())

@@ -88,6 +88,9 @@ def _with_far_times(schema: pa.Schema, stream: Any, start: int) -> Iterator[pa.R
     """
     import pyorc
 
+    if any("sparse_union<" in str(field.type) for field in schema):  # pyorc does not tell a value's branch.
+        raise signatures.not_readable("an ORC file with both a union and a time outside 1677 to 2262")
+
     def rows(time: Callable[[int, int, object], int]) -> Any:
         converters: Any = {
             pyorc.TypeKind.TIMESTAMP: _converter(time),
