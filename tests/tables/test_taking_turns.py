@@ -105,7 +105,9 @@ def test_a_settled_table_is_only_looked_at_until_another_engine_changes_it(shop,
         shop.advance("20 days")
         with moto.recording() as requests:
             assert shop.call("commit", {"action": "maintain"}) == {"tables": 1}
-        return any(name == "ListObjectsV2" for name, _ in requests)
+        return any(
+            name == "ListObjectsV2" and "_delta_log" not in params["Prefix"] for name, params in requests
+        )
 
     shop.upload("a/1.csv")
     settle(shop)
