@@ -151,7 +151,7 @@ def test_a_checkpoint_may_have_typed_statistics_alone_and_lack_newer_fields(worl
     assert ours(world.snapshot()) == world.expected
 
 
-@pytest.mark.parametrize("hint", [None, 0, 3, 50])
+@pytest.mark.parametrize("hint", [None, 0, 3, 50, "none"])
 def test_the_file_that_names_the_last_checkpoint_may_be_missing_or_wrong(world, checkpoint, hint):
     put(world, f"{2:020}.checkpoint.parquet", checkpoint)
     world.s3.delete_object(Bucket=BUCKET, Key=f"{LOG}_last_checkpoint")

@@ -10,6 +10,7 @@ import shutil
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -84,9 +85,7 @@ class TableVersion:
     @staticmethod
     def read(table: Location, number: int | None = None) -> "TableVersion | None":
         """The latest version, or this one. None if there is no table."""
-        # This file only says from where to list. It can be missing, behind, or left by a dropped table.
-        hint = objects.read(table.bucket, f"{table.prefix}_delta_log/_last_checkpoint")
-        since = json.loads(hint[0])["version"] if hint else 0
+        since = _hinted_checkpoint(table)
         entries = log.entries(table, since, number)
         if not (checkpoint := _last_checkpoint(entries)) and since:
             checkpoint = _last_checkpoint(entries := log.entries(table, 0, number))
@@ -140,6 +139,14 @@ class TableVersion:
     def _download(self, name: str) -> Path:
         target = self._folder / name.rpartition("/")[2]
         return log.download(self._table.bucket, f"{self._table.prefix}_delta_log/{name}", target)
+
+
+def _hinted_checkpoint(table: Location) -> int:
+    """It only says from where to list the log. It can be missing, behind, or left by a dropped table."""
+    hint = objects.read(table.bucket, f"{table.prefix}_delta_log/_last_checkpoint")
+    with suppress(ValueError, KeyError):
+        return int(json.loads(hint[0])["version"]) if hint else 0
+    return 0
 
 
 def _last_checkpoint(entries: list[Entry]) -> list[Entry]:
