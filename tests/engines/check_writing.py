@@ -7,8 +7,9 @@ import pytest
 
 from tests.engines import server
 from tests.support.sandbox import eventually
-from tests.support.world import DELETE, MOVE, on_both_formats
+from tests.support.world import BUCKET, DELETE, MOVE, on_both_formats
 from tidyload import Client
+from tidyload.aws import objects
 from tidyload.loading import commit
 from tidyload.table.catalog import glue
 
@@ -26,6 +27,29 @@ def vacuum(sql, is_iceberg, retention="0s"):
             sql(f"ALTER TABLE orders EXECUTE {procedure}(retention_threshold => '{retention}')")
     else:
         sql(f"CALL system.vacuum(CURRENT_SCHEMA, 'orders', '{retention}')")
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_checkpoint_that_trino_wrote_is_all_that_is_left_of_the_log(world, sql, cli, monkeypatch, is_large):
+    world.configure(partitionBy="shop")
+    for number in range(8):
+        world.load({f"{number}.csv": f"id,note,shop\n{number},x,s{number % 2}\n"})
+    while (version := world.delta().version()) < 10:  # Trino's come one version after deltalake's.
+        sql(MERGE.format("1"))
+    log = [each["Key"] for each in objects.listing(world.spec.table / "_delta_log")]
+    assert f"table/_delta_log/{version:020}.checkpoint.parquet" in log
+    objects.delete_keys(BUCKET, [key for key in log if key < f"table/_delta_log/{version:020}"])
+
+    assert sum(file.rows for file in world.snapshot().files()) == 8
+    if is_large:
+        monkeypatch.setattr("tidyload.table.delta.snapshot.MOST_FILES_IN_A_HANDLE", 0)
+    cli("alter", "--type", "id BIGINT", "--yes")
+    if not is_large:  # Otherwise the next load replaces the checkpoint, whose statistics have the old type.
+        assert sql("SELECT sum(id) FROM orders") == [(28,)]
+    world.load({"8.csv": "id,note,shop\n8,x,s0\n"})
+    expected = [(number, "merged" if number == 1 else "x", f"s{number % 2}") for number in range(9)]
+    assert sql("SELECT id, note, shop FROM orders ORDER BY id") == expected
+    assert world.column() == list(range(9))
 
 
 @on_both_formats

@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from deltalake import CommitProperties, Transaction, write_deltalake
+from deltalake import CommitProperties, TableFeatures, Transaction, write_deltalake
 
 from tests.support.world import BUCKET
 from tests.table.test_delta_log import key, read, write
 from tests.table.test_table_features import delete_first_row_by_vector
+from tidyload.aws import objects
 from tidyload.errors import TableError
 from tidyload.table.delta import access
 
@@ -207,3 +208,31 @@ def test_a_file_with_a_deletion_vector_stays_until_it_is_removed_with_it(world, 
     gone = {"path": file.path, "dataChange": True, "deletionVector": actions[-1]["add"]["deletionVector"]}
     write(world, version + 1, [{"remove": gone}])
     assert not world.snapshot().files()
+
+
+@pytest.mark.parametrize("mended_by", ["alter", "a load", "maintenance"])
+@pytest.mark.parametrize("policy", ["classic", "v2"])
+def test_a_checkpoint_whose_statistics_have_an_old_type_is_replaced(
+    world, cli, monkeypatch, mended_by, policy
+):
+    world.configure(partitionBy="City").load({"a.csv": "id,City\n1,Oslo\n2,100%\n"})
+    if policy == "v2":
+        world.delta().alter.add_feature(TableFeatures.V2Checkpoint, allow_protocol_versions_increase=True)
+    settings = {"delta.checkpoint.writeStatsAsStruct": "true", "delta.checkpointPolicy": policy}
+    world.delta().alter.set_table_properties(settings)
+    world.delta().create_checkpoint()
+    if mended_by != "alter":
+        monkeypatch.setattr("tidyload.table.delta.snapshot.MOST_FILES_IN_A_HANDLE", 0)
+    cli("alter", "--type", "id BIGINT", "--yes")
+    if mended_by == "a load":
+        world.load({"b.csv": "id,City\n3,Oslo\n"})
+    elif mended_by == "maintenance":
+        world.call("commit", {"action": "maintain"})
+
+    expected = ours(world.snapshot())
+    objects.delete_keys(BUCKET, [key(version) for version in range(expected[1])])
+    assert ours(world.snapshot()) == theirs(world.delta()) == expected
+    assert len(world.delta().vacuum(0, dry_run=True, enforce_retention_duration=False)) == 2  # its removals
+    world.load({"c.csv": "id,City\n4,Oslo\n"})
+    world.delta().create_checkpoint()
+    assert world.column() == ([1, 2, 3, 4] if mended_by == "a load" else [1, 2, 4])

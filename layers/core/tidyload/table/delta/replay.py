@@ -66,19 +66,21 @@ class TableVersion:
 
     def __init__(self, table: Location, checkpoint: list[Entry], commits: list[Entry], etag: str | None):
         self.number, self.etag = (commits or checkpoint)[-1].version, etag
-        self._table, self._folder = table, Path(mkdtemp(prefix=engine.SCRATCH_PREFIX))
-        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self._table, self.folder = table, Path(mkdtemp(prefix=engine.SCRATCH_PREFIX))
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         self._copies = aws.parallel_map(self._download, [each.name for each in checkpoint + commits])
         self._sidecars: list[str] = []
         self.transactions: dict[str, int] = {}
         self.metadata: log.Action = {}
         self.protocol: log.Action = {}
+        self.first_schema = ""  # that of the checkpoint, if there is one
         for action in _actions(self._copies, _TableAction):
             self.metadata, self.protocol = action.metaData or self.metadata, action.protocol or self.protocol
+            self.first_schema = self.first_schema or self.metadata.get("schemaString", "")
             if action.txn:
                 self.transactions[action.txn["appId"]] = action.txn["version"]
             if action.sidecar:
-                self._sidecars.append(f"_sidecars/{unquote(action.sidecar['path']).rpartition('/')[2]}")
+                self._sidecars.append(f"_sidecars/{Path(unquote(action.sidecar['path'])).name}")
         if not (self.metadata and self.protocol):
             raise TableError("The table's log does not say what its columns and features are.")
 
@@ -99,11 +101,15 @@ class TableVersion:
         etag = log.etag_in(entries, first + len(commits) - 1)
         return TableVersion(table, checkpoint, commits, etag)
 
+    def copies(self) -> list[Path]:
+        """The checkpoint's files and the later commits, in order, below `folder`."""
+        self._copies, self._sidecars = [*aws.parallel_map(self._download, self._sidecars), *self._copies], []
+        return self._copies
+
     @cached_property
     def files(self) -> FileSet:
         files, partition_by = FileSet(), self.metadata["partitionColumns"]
-        paths = [*aws.parallel_map(self._download, self._sidecars), *self._copies]
-        for action in _actions(paths, _FileAction):
+        for action in _actions(self.copies(), _FileAction):
             if action.add:
                 files.update([_data_file(action.add, partition_by)])
             elif gone := action.remove:
@@ -137,7 +143,7 @@ class TableVersion:
         return found
 
     def _download(self, name: str) -> Path:
-        target = self._folder / name.rpartition("/")[2]
+        (target := self.folder / name).parent.mkdir(exist_ok=True)
         return log.download(self._table.bucket, f"{self._table.prefix}_delta_log/{name}", target)
 
 

@@ -23,7 +23,7 @@ from tidyload.errors import TableError
 from tidyload.schema import spark_json
 from tidyload.schema.columns import Field
 from tidyload.state.records import TablePosition
-from tidyload.table.delta import access, commits, log
+from tidyload.table.delta import access, checkpoints, commits, log
 from tidyload.table.delta import files as data_files
 from tidyload.table.delta.access import commit_errors
 from tidyload.table.delta.layout import DeltaLayout
@@ -45,8 +45,7 @@ from tidyload.table.protocol import (
 FILES_IN_A_QUERY = 1000  # deltalake keeps 15 KB for each file until its query ends.
 SMALL_BYTES = 8 << 20  # Below this, the time of a request counts for more than that of its bytes.
 COPIED_BYTES = 128 << 20  # downloaded for one query
-# deltalake reaches a bucket only through the handle of a whole table. Past this, a scan downloads every file.
-MOST_FILES_IN_A_HANDLE = 25_000
+MOST_FILES_IN_A_HANDLE = 20_000  # Past this, a rewrite does without deltalake's handle, to save memory.
 # Old log entries are left to maintenance: finding them lists the whole log, and a pause must keep them.
 KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 _IDLE = "tidyload:idle"  # the transaction of the empty commit that ends an idle table's log
@@ -213,6 +212,7 @@ class DeltaSnapshot:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         small = [number for number, file in files.items() if file.size < SMALL_BYTES]
+        # deltalake reaches a bucket only through the handle of a whole table.
         takes_all = len(small) < len(files) and len(self.files()) > MOST_FILES_IN_A_HANDLE
         return aws.parallel_dict(download, files if takes_all else small)
 
@@ -249,7 +249,10 @@ class DeltaSnapshot:
         new_schema = None if self.reads_old_files else json.dumps({"type": "struct", "fields": self._fields})
         made = commits.write(self.folder, self._replayed, commit, new_schema)
         interval = int(self.properties.get("delta.checkpointInterval", 100))
-        if commit.may_checkpoint and (made + 1) % interval == 0:  # at the same versions as deltalake
+        if checkpoints.is_outdated(self._replayed, self.columns):
+            if commit.may_checkpoint or 0 < len(commit.remove) <= MOST_FILES_IN_A_HANDLE:
+                checkpoints.replace(self.folder, made)
+        elif commit.may_checkpoint and (made + 1) % interval == 0:  # at the same versions as deltalake
             access.Handle(self.folder, self.id, made).get().create_checkpoint()
 
     @commit_errors()
@@ -283,7 +286,9 @@ class DeltaSnapshot:
             self.delta.update_incremental()
         # Only entries before a checkpoint can go. Those of an idle table may hold a dropped column's bounds.
         last = self.folder.read("_delta_log/_last_checkpoint")
-        if last is None or json.loads(last[0])["version"] < self.delta.version():
+        if checkpoints.is_outdated(self._replayed, self.columns):
+            checkpoints.replace(self.folder, self.delta.version())
+        elif last is None or json.loads(last[0])["version"] < self.delta.version():
             self.delta.create_checkpoint()
         self.delta.cleanup_metadata()
 
