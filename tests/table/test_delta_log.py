@@ -202,3 +202,10 @@ def test_not_even_an_empty_commit_is_made_in_a_table_with_an_unknown_feature(wor
     write(world, 1, [{"protocol": {"minReaderVersion": 1} | protocol}])
     with pytest.raises(TableError, match="cannot honour"):
         table.snapshot().commit(Commit([Transaction("job", 1)]))
+
+
+def test_a_checksum_that_outlived_its_commit_stops_no_append(world, db):
+    table = create(world, "id INT")
+    world.s3.put_object(Bucket=BUCKET, Key=key(2).replace(".json", ".crc"), Body="{}")
+    append(db, table, "SELECT 1 id")
+    assert table.snapshot().version == 1

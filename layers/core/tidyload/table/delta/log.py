@@ -17,11 +17,11 @@ from tidyload.config.locations import Location
 from tidyload.errors import CommitConflict, TableError
 
 Action = dict[str, Any]
-_ENTRY = re.compile(r"[0-9]{20}\.[^/]*")
+_ENTRY = re.compile(r"[0-9]{20}\.(json|checkpoint\.[^/]*)")
 
 
 class Entry(NamedTuple):
-    """A file of the log that belongs to one version: its commit, a checkpoint or a checksum."""
+    """A commit, or a file of a checkpoint."""
 
     name: str
     etag: str
