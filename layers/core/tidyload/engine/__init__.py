@@ -81,6 +81,7 @@ def connect(memory_mib: int = MEMORY_MIB) -> Iterator[Engine]:
             "memory_limit": f"{memory_mib}MiB",
             "temp_directory": str(Path(scratch, "spill")),
             "threads": 1,  # A function has one core, and each thread would hold row groups of its own.
+            "enable_external_file_cache": False,  # It would keep parts of each scratch file that was read.
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,  # or a table's name could find a Python variable
