@@ -1,8 +1,7 @@
 """Measures one round of compaction of 100,000 small data files. `python -m bench.compaction [SCALE]`.
 
 It runs in a process of its own and without pyarrow, as in the commit function. A local folder stands for S3.
-boto3 builds, signs and parses each request for a data file, and its answer is delayed by LATENCY. The Delta
-log is read with no delay.
+boto3 builds, signs and parses each request, and its answer is delayed by LATENCY.
 """
 
 import io
@@ -114,17 +113,20 @@ def _on_disk(root: Path) -> Iterator[None]:
         url = urlsplit(request.url)
         path, body = root / unquote(url.path).lstrip("/"), b""
         time.sleep(LATENCY)
-        if prefix := dict(parse_qsl(url.query)).get("prefix"):
-            keys = (
-                f"<Contents><Key>{prefix}{each.name}</Key></Contents>" for each in (path / prefix).iterdir()
-            )
-            body = f"<ListBucketResult>{''.join(keys)}</ListBucketResult>".encode()
+        if prefix := (query := dict(parse_qsl(url.query))).get("prefix"):
+            keys = sorted(prefix + each.name for each in (path / prefix).iterdir())
+            later = (key for key in keys if key > query.get("start-after", ""))
+            listed = "".join(f"<Contents><Key>{key}</Key><ETag>0</ETag></Contents>" for key in later)
+            body = f"<ListBucketResult>{listed}</ListBucketResult>".encode()
         elif request.method == "PUT":
             path.write_bytes(request.body.read())
-        elif request.method == "GET":
-            body = path.read_bytes()
-        headers: Any = {"Content-Length": str(len(body) or path.stat().st_size), "ETag": '"0"'}
-        return AWSResponse(request.url, 200, headers, HTTPResponse(io.BytesIO(body), preload_content=False))
+        is_there = path.exists()
+        size = len(body) or (path.stat().st_size if is_there else 0)
+        headers: Any = {"Content-Length": str(size), "ETag": '"0"'}
+        content = path.open("rb") if request.method == "GET" and is_there and not body else io.BytesIO(body)
+        return AWSResponse(
+            request.url, 200 if is_there else 404, headers, HTTPResponse(content, preload_content=False)
+        )
 
     aws.s3().meta.events.register("before-send.s3", answer)  # type: ignore[arg-type]
     with patch.multiple(

@@ -34,7 +34,7 @@ from tidyload.table.rewrite import first_missing
 # After this many commits have died, the next aborts the batch. The workflow makes four attempts in a run.
 MAX_DEATHS = 2
 _KEPT_DYING = "Its commit kept running out of memory or time, or failing, so its files go in smaller batches."
-# What one commit takes of the slices' `commit_bytes`. deltalake needs 13 times as much memory.
+# What one commit takes of the slices' `commit_bytes`. A Delta checkpoint needs many times the memory.
 # Lowering it needs a migration, or slices of an open batch that is in the table would be loaded again.
 MAX_COMMIT_BYTES = 32 << 20
 _READ_AT_ONCE = 4  # one slice's result can be a little larger than that
